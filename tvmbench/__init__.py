@@ -1,0 +1,19 @@
+"""Tune neural networks with TVM, and time them beside other engines."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tvmbench.errors import InputError, TvmbenchError, WrongOutputError
+
+if TYPE_CHECKING:
+    from tvmbench.api import compare, compile, run, tune
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "TvmbenchError", "WrongOutputError", "compare", "compile", "run", "tune"]
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `tvmbench --help` and the workers start quickly.
+    if name in __all__:
+        return getattr(import_module("tvmbench.api"), name)
+    raise AttributeError(f"module 'tvmbench' has no attribute {name!r}")

@@ -1,0 +1,34 @@
+"""How outputs are compared with their reference, and how far they may be off."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+TOLERANCE = 1e-4  # ours, for a whole network
+KERNEL_TOLERANCE = 3e-5  # ours, for one kernel
+BASELINE_TOLERANCE = 1e-2  # other engines, which may trade accuracy for speed
+
+
+def relative_error(outputs: Sequence[np.ndarray], references: Sequence[np.ndarray]) -> float:
+    """The worst output's relative L2 error; infinite where counts, shapes or NaNs disagree."""
+    if len(outputs) != len(references):
+        return np.inf
+    return max(_error(*pair) for pair in zip(outputs, references, strict=True))
+
+
+def _error(output: np.ndarray, reference: np.ndarray) -> float:
+    if output.shape != reference.shape:
+        return np.inf
+    output, reference = output.astype(np.float64), reference.astype(np.float64)
+    finite = np.isfinite(reference)
+    if not np.array_equal(output[~finite], reference[~finite], equal_nan=True):
+        return np.inf
+    difference = np.linalg.norm(output[finite] - reference[finite])
+    error = float(difference / (np.linalg.norm(reference[finite]) or 1.0))
+    return error if np.isfinite(error) else np.inf
+
+
+def explain(error: float, limit: float) -> str:
+    if np.isfinite(error):
+        return f"outputs differ from the source's by {error:.1e}, and the limit is {limit:.0e}"
+    return "outputs differ from the source's in shape, or in being finite"

@@ -1,0 +1,133 @@
+"""The measuring method: check every engine's outputs, then time them in alternating rounds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from math import ceil, isfinite
+from statistics import median
+
+from tvmbench import accuracy
+from tvmbench.bench import statistics
+from tvmbench.bench.result import Row
+from tvmbench.engines.engine import TVM, Entry, Job
+from tvmbench.errors import InputError, WorkerError
+from tvmbench.progress import Progress, Stage
+from tvmbench.workers.worker import Worker
+
+_ROUNDS = 10
+_SECONDS_EACH = 1.5  # of samples, by default
+_FEWEST_SAMPLES, _MOST_SAMPLES = 10, 1000
+_DEFAULT_WARMUP = 5
+_REWARM_MS = 20  # at the start of each turn, since the other engines have had the caches
+
+
+@dataclass(frozen=True)
+class Effort:
+    repeat: int | None = None  # samples for each engine
+    warmup: int | None = None  # calls before the first round
+
+    def __post_init__(self) -> None:
+        if (self.repeat is not None and self.repeat < 1) or (self.warmup or 0) < 0:
+            raise InputError("--repeat must be 1 or more, and --warmup 0 or more.")
+
+
+@dataclass
+class _Runner:
+    entry: Entry
+    row: Row
+    worker: Worker
+    rough_ms: float = 0.0
+    rounds: list[list[float]] = field(default_factory=list)
+    evaluated: list[float] = field(default_factory=list)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """One engine's failure is its own row's, and the others go on."""
+        try:
+            yield
+        except WorkerError as error:
+            self.row.status, self.row.reason = "failed", str(error)
+
+
+def measure(job: Job, engines: Sequence[Entry], effort: Effort, progress: Progress) -> list[Row]:
+    """A row for each engine, in their order."""
+    rows = [_blank_row(job, entry) for entry in engines]
+    with ExitStack() as stack:
+        runners = [
+            _Runner(entry, row, stack.enter_context(_start(entry)))
+            for entry, row in zip(engines, rows, strict=True)
+            if row.status == "ok"
+        ]
+        for runner in runners:
+            progress(Stage(f"Loading {job.network.name} in {runner.entry.title}"))
+            with runner.guarded():
+                _prepare(runner, job, effort)
+        rounds = min(_ROUNDS, effort.repeat or _ROUNDS)
+        for number in range(rounds):
+            progress(Stage(f"Timing {job.network.name}"))
+            # Alternate the direction, so that no engine always follows the same other one.
+            for runner in runners[:: -1 if number % 2 else 1]:
+                if runner.row.status == "ok":
+                    with runner.guarded():
+                        _take_turn(runner, len(range(number, _samples(runner, effort), rounds)))
+    _summarise([runner for runner in runners if runner.row.status == "ok"])
+    return rows
+
+
+def _blank_row(job: Job, entry: Entry) -> Row:
+    network, reason = job.network, entry.cannot_run(job.network)
+    return Row(
+        network=network.name,
+        engine=entry.name,
+        batch=network.signature.batch,
+        threads=job.threads,
+        input_shapes={spec.name: spec.shape for spec in network.signature.inputs},
+        status="skipped" if reason else "ok",
+        reason=reason,
+    )
+
+
+def _start(entry: Entry) -> Worker:
+    return Worker(entry.title, "tvmbench.bench.timer", needs_torch=entry.needs_module)
+
+
+def _prepare(runner: _Runner, job: Job, effort: Effort) -> None:
+    row, worker = runner.row, runner.worker
+    worker.hold("Timer", row.engine, job)
+    row.version, error = worker.call("check")
+    row.rel_error = error if isfinite(error) else None
+    limit = accuracy.TOLERANCE if row.engine == TVM else accuracy.BASELINE_TOLERANCE
+    if error > limit:
+        row.status, row.reason = "wrong", accuracy.explain(error, limit)
+        worker.kill()
+        return
+    warmup = _DEFAULT_WARMUP if effort.warmup is None else effort.warmup
+    (runner.rough_ms,), _ = worker.call("turn", max(warmup - 1, 0), 1, False)
+
+
+def _samples(runner: _Runner, effort: Effort) -> int:
+    affordable = int(1e3 * _SECONDS_EACH / runner.rough_ms)
+    return effort.repeat or min(max(affordable, _FEWEST_SAMPLES), _MOST_SAMPLES)
+
+
+def _take_turn(runner: _Runner, samples: int) -> None:
+    rewarm = min(ceil(_REWARM_MS / runner.rough_ms), 20)
+    timeout = 60 + runner.rough_ms * (rewarm + samples) / 10  # a hundred times what it should take
+    is_tvm = runner.row.engine == TVM
+    times, evaluated = runner.worker.call("turn", rewarm, samples, is_tvm, timeout=timeout)
+    runner.rounds.append(times)
+    runner.evaluated += evaluated
+
+
+def _summarise(runners: Sequence[_Runner]) -> None:
+    ours = next((runner for runner in runners if runner.row.engine == TVM), None)
+    for runner in runners:
+        row = runner.row
+        row.samples_ms = list(chain.from_iterable(runner.rounds))
+        row.median_ms = median(row.samples_ms)
+        row.throughput = 1e3 * row.batch / row.median_ms
+        if runner is ours:
+            row.evaluator_ms, row.evaluator_samples_ms = median(runner.evaluated), runner.evaluated
+        elif ours:
+            row.tvm_speedup = statistics.ratio(runner.rounds, ours.rounds)

@@ -1,0 +1,74 @@
+"""The saved result of `run` and `compare`. `docs/method.md` describes the format."""
+
+import platform
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, Self
+
+import psutil
+from pydantic import BaseModel, Field
+
+import tvmbench
+from tvmbench import cache
+from tvmbench.bench.statistics import Ratio
+from tvmbench.devices.cpu import Cpu, usable_cpus
+
+
+class Machine(BaseModel, frozen=True):
+    cpu: str
+    isa: str
+    cpus: int
+    memory_gb: float
+    system: str
+    python: str
+    tvmbench: str
+
+    @classmethod
+    def describe(cls, cpu: Cpu) -> Self:
+        return cls(
+            cpu=cpu.name,
+            isa=cpu.isa,
+            cpus=usable_cpus(),
+            memory_gb=round(psutil.virtual_memory().total / 2**30, 1),
+            system=platform.platform(),
+            python=platform.python_version(),
+            tvmbench=tvmbench.__version__,
+        )
+
+
+class Row(BaseModel):
+    network: str
+    engine: str
+    version: str | None = None
+    target: str = "cpu"
+    mode: str = "infer"
+    dtype: str = "float32"
+    batch: int
+    threads: int
+    streams: int = 1
+    input_shapes: dict[str, tuple[int, ...]]
+    status: Literal["ok", "wrong", "failed", "skipped"] = "ok"
+    reason: str | None = None
+    median_ms: float | None = None
+    samples_ms: list[float] = []
+    throughput: float | None = None  # samples a second
+    rel_error: float | None = None
+    tvm_speedup: Ratio | None = None  # this engine's time over TVM's
+    schedules: dict[str, int] | None = None
+    evaluator_ms: float | None = None
+    evaluator_samples_ms: list[float] | None = None
+
+
+class Result(BaseModel):
+    format: Literal[1] = 1
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    machine: Machine
+    results: list[Row] = []
+    path: Path | None = Field(default=None, exclude=True)  # where it was saved
+
+    def save(self) -> None:
+        if self.path is None:
+            name = f"{self.time:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:8]}.json"
+            self.path = cache.data_folder() / "results" / name
+        cache.write_atomically(self.path, self.model_dump_json(indent=1).encode())

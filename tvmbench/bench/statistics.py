@@ -1,0 +1,52 @@
+"""Ratios between engines, with their uncertainty."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+_CONFIDENCE = 0.95
+_FEWEST_ROUNDS = 4  # for an interval
+
+
+class Ratio(BaseModel, frozen=True):
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def is_tie(self) -> bool:
+        return self.low is not None and self.high is not None and self.low <= 1 <= self.high
+
+
+def ratio(slow: Sequence[Sequence[float]], fast: Sequence[Sequence[float]]) -> Ratio:
+    """The ratio of two engines' medians, from their samples in the same rounds.
+
+    Samples within a round share the machine's state, so the bootstrap draws whole rounds.
+    """
+
+    def of_medians(rounds: Sequence[int]) -> float:
+        top, bottom = (np.concatenate([side[i] for i in rounds]) for side in (slow, fast))
+        return float(np.median(top) / np.median(bottom))
+
+    every_round = list(range(len(slow)))
+    if len(every_round) < _FEWEST_ROUNDS:
+        return Ratio(value=of_medians(every_round))
+    from scipy.stats import bootstrap
+
+    low, high = bootstrap(
+        [every_round],
+        of_medians,
+        n_resamples=999,
+        vectorized=False,
+        confidence_level=_CONFIDENCE,
+        method="percentile",
+        rng=0,
+    ).confidence_interval
+    return Ratio(value=of_medians(every_round), low=low, high=high)
+
+
+def spread(samples: Sequence[float]) -> float:
+    """Half the interquartile range, as a fraction of the median."""
+    low, middle, high = np.percentile(samples, [25, 50, 75])
+    return float((high - low) / 2 / middle)

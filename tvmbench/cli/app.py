@@ -1,0 +1,33 @@
+"""The `tvmbench` command. Its modules import the API only when a command runs."""
+
+from typing import Annotated
+
+import typer
+
+import tvmbench
+from tvmbench.cli import compare, networks, run, tune
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (tune.tune, run.run, compare.compare, networks.networks):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"tvmbench {tvmbench.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+) -> None:
+    """Tune neural networks with TVM, and time them beside other engines."""
+
+
+def main() -> None:
+    app(prog_name="tvmbench")

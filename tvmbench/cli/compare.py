@@ -1,0 +1,52 @@
+"""`tvmbench compare`"""
+
+from typing import Annotated
+
+import typer
+
+from tvmbench.cli import options
+
+
+def compare(
+    context: typer.Context,
+    networks: options.Networks = None,
+    engines: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B", help="Of tvm, torch, onnxruntime, openvino, mnn. Default: all."
+        ),
+    ] = None,
+    tune: Annotated[
+        float | None,
+        typer.Option(parser=options.duration, metavar="TIME", help="Tune for so long first."),
+    ] = None,
+    target: options.Target = None,
+    dtype: options.Dtype = None,
+    threads: options.Threads = None,
+    batch: options.Batch = None,
+    inputs: options.Inputs = None,
+    repeat: options.Repeat = None,
+    warmup: options.Warmup = None,
+    logs: options.Logs = None,
+    no_logs: options.NoLogs = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Check and time TVM beside the other engines."""
+    from tvmbench import api
+    from tvmbench.cli import terminal
+    from tvmbench.engines import engine
+    from tvmbench.report import table
+
+    with terminal.session(context) as progress:
+        named = [engine.find(name).name for name in (engines or "").split(",") if name.strip()]
+        result = api.compare(
+            networks,
+            engines=named,
+            tune_seconds=tune,
+            repeat=repeat,
+            warmup=warmup,
+            progress=progress,
+            **options.shared(context),
+        )
+    terminal.show(result, table.comparison, as_json, named)

@@ -1,0 +1,49 @@
+"""Options that are spelled the same on every command."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def duration(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(s|m|min|h|)", text.strip().lower())
+    if not match or not float(match[1]):
+        raise typer.BadParameter(f"{text!r} is not a time. Write it like 90s, 5m or 1h.")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+Networks = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[NETWORK]...", help="Built-in names or .onnx files. Default: the last tune's."
+    ),
+]
+Target = Annotated[str | None, Option("--target", help="The device: cpu.")]
+Dtype = Annotated[str | None, Option("--dtype", help="The precision: float32.")]
+Threads = Annotated[int | None, Option("--threads", help="Cores for one inference. Default: all.")]
+Batch = Annotated[int | None, Option("--batch", help="Samples in one inference. Default: 1.")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="NAME:SHAPE", help="An input's shape, like data:1x3x224x224."),
+]
+Logs = Annotated[list[Path] | None, Option("--logs", help="Also read this tuning log or folder.")]
+NoLogs = Annotated[bool, Option("--no-logs", help="Ignore the shipped tuning logs and your own.")]
+Repeat = Annotated[
+    int | None, Option("--repeat", help="Timed calls. Default: about 1.5 s of them.")
+]
+Warmup = Annotated[int | None, Option("--warmup", help="Untimed calls first. Default: 5.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Debug = Annotated[bool, Option("--debug", help="Show tracebacks.")]
+
+
+def shared(context: typer.Context) -> dict[str, Any]:
+    """The values of the options that every API function takes."""
+    from tvmbench.settings import Options
+
+    values = {name: context.params[name] for name in Options.__annotations__}
+    return {name: None if value == () else value for name, value in values.items()}

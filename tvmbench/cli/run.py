@@ -1,0 +1,32 @@
+"""`tvmbench run`"""
+
+import typer
+
+from tvmbench.cli import options
+
+
+def run(
+    context: typer.Context,
+    networks: options.Networks = None,
+    target: options.Target = None,
+    dtype: options.Dtype = None,
+    threads: options.Threads = None,
+    batch: options.Batch = None,
+    inputs: options.Inputs = None,
+    repeat: options.Repeat = None,
+    warmup: options.Warmup = None,
+    logs: options.Logs = None,
+    no_logs: options.NoLogs = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Compile with the best known schedules, check the outputs, and time TVM."""
+    from tvmbench import api
+    from tvmbench.cli import terminal
+    from tvmbench.report import table
+
+    with terminal.session(context) as progress:
+        result = api.run(
+            networks, repeat=repeat, warmup=warmup, progress=progress, **options.shared(context)
+        )
+    terminal.show(result, table.timings, as_json)

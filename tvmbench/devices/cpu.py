@@ -1,0 +1,117 @@
+"""The CPU: what this machine has, and how to ask LLVM for its instructions."""
+
+import platform
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from tvmbench.errors import InputError
+
+Isa = Literal["avx512", "avx2", "sse4", "neon"]
+
+
+class _Instructions(NamedTuple):
+    lanes: int  # float32 values in a vector register
+    registers: int
+    flags: set[str]  # as /proc/cpuinfo spells them
+    triple: str
+    llvm_cpu: str
+
+
+_X86 = "x86_64-unknown-linux-gnu"
+_AVX2 = {"avx2", "fma", "bmi1", "bmi2", "f16c", "movbe"}
+_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+
+# Best first. LLVM gets an instruction level and not the chip's name: a hypervisor may hide
+# features that the name implies.
+INSTRUCTION_SETS: dict[Isa, _Instructions] = {
+    "avx512": _Instructions(16, 32, _AVX512, _X86, "x86-64-v4"),
+    "avx2": _Instructions(8, 16, _AVX2, _X86, "x86-64-v3"),
+    "sse4": _Instructions(4, 16, {"sse4_2", "popcnt"}, _X86, "x86-64-v2"),
+    "neon": _Instructions(4, 32, {"asimd"}, "aarch64-unknown-linux-gnu", "generic"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cpu:
+    """All that templates know of a device, and all that a log says of it."""
+
+    target: Literal["cpu"] = "cpu"
+    name: str
+    isa: Isa
+    threads: int
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    @property
+    def kind(self) -> tuple[str, str, str, int]:
+        """Measurements carry over between devices of one kind."""
+        return (self.target, self.name, self.isa, self.threads)
+
+    @property
+    def lanes(self) -> int:
+        return INSTRUCTION_SETS[self.isa].lanes
+
+    @property
+    def registers(self) -> int:
+        return INSTRUCTION_SETS[self.isa].registers
+
+    @property
+    def llvm_target(self) -> dict[str, str]:
+        instructions = INSTRUCTION_SETS[self.isa]
+        return {"kind": "llvm", "mtriple": instructions.triple, "mcpu": instructions.llvm_cpu}
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.isa}, {self.threads} thread{'s' * (self.threads != 1)}"
+
+
+def find(threads: int | None) -> Cpu:
+    """Describe this machine. `threads` defaults to the physical cores that we may use."""
+    if threads is None:
+        threads = usable_cpus(physical=True)
+    elif not 1 <= threads <= usable_cpus():
+        raise InputError(
+            f"Cannot run {threads} threads: this process may use {usable_cpus()} CPUs. "
+            f"Pass --threads from 1 to {usable_cpus()}."
+        )
+    info = _cpuinfo()
+    supported = supported_isas()
+    if not supported:
+        raise InputError(f"This {platform.machine()} CPU has neither SSE4.2 nor NEON.")
+    return Cpu(name=_chip_name(info), isa=supported[0], threads=threads, **_cache_sizes())
+
+
+def usable_cpus(physical: bool = False) -> int:
+    """Within this process's affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count(only_physical_cores=physical))
+
+
+def supported_isas() -> list[Isa]:
+    """The instruction sets that this machine can run, best first."""
+    info = _cpuinfo()
+    flags = set(info.get("flags", info.get("Features", "")).split())
+    return [isa for isa, instructions in INSTRUCTION_SETS.items() if instructions.flags <= flags]
+
+
+def _cpuinfo() -> dict[str, str]:
+    first_cpu = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
+    fields = (line.partition(":") for line in first_cpu.splitlines())
+    return {key.strip(): value.strip() for key, _, value in fields}
+
+
+def _chip_name(info: dict[str, str]) -> str:
+    # Clouds give different generations one name ("AMD EPYC"), so the numbers are part of ours.
+    if "cpu family" in info:
+        return f"{info['model name']} (family {info['cpu family']}, model {info['model']})"
+    return f"Arm (implementer {info.get('CPU implementer')}, part {info.get('CPU part')})"
+
+
+def _cache_sizes() -> dict[str, int]:
+    sizes = {}
+    for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
+        level, kind = ((size.parent / name).read_text().strip() for name in ("level", "type"))
+        if level in ("1", "2") and kind != "Instruction":
+            sizes[f"l{level}_bytes"] = int(size.read_text().strip().removesuffix("K")) << 10
+    return sizes

@@ -1,0 +1,21 @@
+"""The errors that tvmbench raises on purpose. Each message names the cause and the remedy."""
+
+
+class TvmbenchError(Exception):
+    """Work that was asked for properly, and failed."""
+
+    exit_code = 1
+
+
+class InputError(TvmbenchError, ValueError):
+    """An option, a name or a file that cannot be used."""
+
+    exit_code = 2
+
+
+class WrongOutputError(TvmbenchError):
+    """A compiled network whose outputs differ from its source's."""
+
+
+class WorkerError(TvmbenchError):
+    """A worker process that raised, crashed or missed its deadline."""

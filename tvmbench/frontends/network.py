@@ -1,0 +1,89 @@
+"""What every front end yields: one normalised ONNX model, sample inputs and reference outputs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from tvmbench.errors import InputError
+from tvmbench.frontends.builtin import Manifest
+
+MODEL_FILE = "model.onnx"
+SIGNATURE_FILE = "signature.json"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str | None = None
+    table_size: int | None = None  # for an input that indexes a table, such as token ids
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(.+):([1-9]\d*(?:[xX][1-9]\d*)*)(?::([a-z]+\d*))?", text.strip())
+        if not match:
+            raise InputError(f"Cannot read the input {text!r}. Write it like data:1x3x224x224.")
+        return cls(match[1], tuple(map(int, match[2].lower().split("x"))), match[3])
+
+    def __str__(self) -> str:
+        return ":".join(filter(None, [self.name, "x".join(map(str, self.shape)), self.dtype]))
+
+
+class Signature(BaseModel, frozen=True):
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    batch: int
+    notes: tuple[str, ...] = ()  # choices made for the user, to be shown on every use
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    source: str  # imports it again from any working directory
+    folder: Path  # in the cache
+    signature: Signature
+    manifest: Manifest | None = None
+
+    @property
+    def onnx_path(self) -> Path:
+        return self.folder / MODEL_FILE
+
+    def sample_inputs(self) -> list[np.ndarray]:
+        return _load(self.folder / "inputs.npz")
+
+    def reference_outputs(self) -> list[np.ndarray]:
+        """What the source framework makes of the sample inputs."""
+        return _load(self.folder / "outputs.npz")
+
+
+def save_sample(
+    folder: Path, signature: Signature, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]
+) -> None:
+    (folder / SIGNATURE_FILE).write_text(signature.model_dump_json())
+    np.savez(folder / "inputs.npz", *inputs)
+    np.savez(folder / "outputs.npz", *outputs)
+
+
+def random_inputs(specs: Sequence[TensorSpec]) -> list[np.ndarray]:
+    rng = np.random.default_rng(0)
+
+    def draw(spec: TensorSpec) -> np.ndarray:
+        if np.dtype(spec.dtype).kind == "f":
+            return rng.standard_normal(spec.shape)
+        if spec.dtype == "uint8" and not spec.table_size:
+            return rng.integers(256, size=spec.shape)
+        if spec.table_size:
+            return rng.integers(spec.table_size, size=spec.shape)
+        return np.ones(spec.shape)  # valid as a mask, a count or an index
+
+    return [np.asarray(draw(spec), dtype=spec.dtype) for spec in specs]
+
+
+def _load(path: Path) -> list[np.ndarray]:
+    with np.load(path) as archive:
+        return [archive[name] for name in archive.files]

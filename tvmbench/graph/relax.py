@@ -1,0 +1,142 @@
+"""Imports the graph into Relax, which lowers and fuses every operator that has no template."""
+
+from typing import Any
+
+import onnx_ir as ir
+import tvm
+from tvm import relax
+from tvm.relax.frontend.onnx import onnx_frontend
+
+from tvmbench.errors import InputError
+from tvmbench.frontends.unsupported import describe, refuse
+from tvmbench.graph import calls
+from tvmbench.graph.dataflow import Dataflow, Operation, Tensor
+
+
+def check_operators(graph: ir.Graph) -> None:
+    known = {*onnx_frontend._get_convert_map(), "Constant"}
+    refuse(node for node in graph if node.op_type not in known)
+
+
+def to_dataflow(model: ir.Model, target: Any) -> tuple[Dataflow, dict[str, Any]]:
+    """The operations in order, and the unscheduled functions that the generic ones name."""
+    nodes = list(model.graph)
+    ir.external_data.load_to_model(model)
+    module = _Importer(nodes).from_onnx(ir.to_proto(model).graph, model.opset_imports[""])
+    transform = relax.transform
+    passes = [
+        relax.backend.DispatchSortScan(),
+        transform.DecomposeOpsForInference(),
+        transform.LegalizeOps(),
+        transform.AnnotateTIROpPattern(),
+        transform.FoldConstant(),
+        transform.FuseOps(),
+        transform.FuseTIR(),
+        transform.RewriteDataflowReshape(),
+        transform.DeadCodeElimination(),
+    ]
+    with target:
+        module = tvm.transform.Sequential(passes)(module)
+    reader = _Reader(module, nodes)
+    return reader.read(), reader.functions
+
+
+class _Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
+    """TVM's importer, taught our own nodes and made to name the node that it fails on."""
+
+    def __init__(self, nodes: list[ir.Node]) -> None:
+        super().__init__(shape_dict={}, dtype_dict={}, sanitize=False)
+        self._remaining = enumerate(nodes)
+
+    def _check_for_unsupported_ops(self, graph: Any) -> None:
+        """`check_operators` has done this, with the nodes' names."""
+
+    def _convert_operator(self, op_name: str, inputs: Any, attrs: Any, opset: int) -> Any:
+        index, node = next(self._remaining)
+        if node.domain == calls.DOMAIN:
+            result_type = relax.TensorType(calls.float_shape(node.outputs[0]), "float32")
+            return self.bb.emit(relax.call_dps_packed(str(index), list(inputs), result_type))
+        try:
+            result = super()._convert_operator(op_name, inputs, attrs, opset)
+        except Exception as error:
+            reason = str(error).strip().splitlines()[:1]
+            raise InputError(f"TVM cannot import {describe(node)}: {''.join(reason)}") from error
+        if not _is_static(result.ty):
+            raise InputError(
+                f"The shape of {describe(node)} depends on the data, and shapes must be static."
+            )
+        return result
+
+
+def _is_static(type_: Any) -> bool:
+    if isinstance(type_, relax.TupleType):
+        return all(map(_is_static, type_.fields))
+    if isinstance(type_, relax.TensorType):
+        shape = type_.shape
+        known = isinstance(shape, relax.ShapeExpr)
+        return known and all(isinstance(axis, tvm.tirx.IntImm) for axis in shape.values)
+    return True
+
+
+class _Reader:
+    """Walks the lowered `main`, in which only calls, tuples and reshapes are left."""
+
+    def __init__(self, module: Any, nodes: list[ir.Node]) -> None:
+        self._module, self._nodes = module, nodes
+        self._flow = Dataflow()
+        self._values: dict[Any, Any] = {}  # a tensor, or a list of them for a tuple
+        self.functions: dict[str, Any] = {}
+
+    def read(self) -> Dataflow:
+        main = self._module["main"]
+        for parameter in main.params:
+            self._values[parameter] = _allocate(parameter.ty)
+            self._flow.inputs.append(self._values[parameter])
+        for block in main.body.blocks:
+            for binding in block.bindings:
+                self._values[binding.var] = self._evaluate(binding.value)
+        self._flow.outputs = _as_list(self._evaluate(main.body.body))
+        return self._flow
+
+    def _evaluate(self, expression: Any) -> Any:
+        if isinstance(expression, tvm.ir.GenericConst):
+            array = expression.value.numpy()
+            return Tensor(array.shape, array.dtype.name, constant=array)
+        if isinstance(expression, relax.Tuple):
+            return [self._evaluate(field) for field in expression.fields]
+        if isinstance(expression, relax.TupleGetItem):
+            return self._evaluate(expression.tuple_value)[expression.index]
+        if isinstance(expression, relax.Call):
+            return self._call(expression)
+        if isinstance(expression, relax.Var):
+            return self._values[expression]
+        raise InputError(f"The model computes a {type(expression).__name__} at run time.")
+
+    def _call(self, call: Any) -> Any:
+        operator = getattr(call.op, "name", None)
+        if operator not in ("relax.reshape", "relax.call_tir", "relax.call_dps_packed"):
+            raise InputError(f"The model needs {call.op}, which TVM cannot compile ahead of time.")
+        result = _allocate(call.ty)
+        if operator == "relax.reshape":
+            result.parent = self._evaluate(call.args[0])
+            self._flow.reshaped.add(result.parent)
+            return result
+        callee, arguments = call.args[:2]
+        action: calls.Call | str | None
+        if operator == "relax.call_tir":
+            action = f"generic_{callee.name_hint}"
+            self.functions[action] = self._module[callee]
+        else:
+            action = calls.call_of(self._nodes[int(callee.global_symbol)])
+        self._flow.operations.append(Operation(action, self._evaluate(arguments), _as_list(result)))
+        return result
+
+
+def _allocate(type_: Any) -> Any:
+    if isinstance(type_, relax.TupleType):
+        return [_allocate(field) for field in type_.fields]
+    return Tensor(tuple(int(axis) for axis in type_.shape.values), str(type_.dtype))
+
+
+def _as_list(value: Any) -> list[Tensor]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,88 @@
+"""Batched matrix products. The right matrix is not constant, so its panels are packed on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels.cpu import gemm
+from tvmbench.kernels.cpu.pieces import Pieces, ceil_div, round_up, share
+from tvmbench.kernels.cpu.tail import Output
+from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.workloads import BatchMatmul, Kernel, Workload
+
+if TYPE_CHECKING:
+    from tvmbench.kernels.cpu.code import Code
+
+
+@dataclass(frozen=True)
+class BatchProduct(Schedule):
+    template = "batch_matmul"
+
+    rows: int  # in a register tile
+    vectors: int  # its width
+    panel_threads: int  # threads that take the same rows, and different matrices or panels
+
+    @classmethod
+    def space(cls, work: Workload, cpu: Cpu) -> Iterator[Self]:
+        if isinstance(work, BatchMatmul):
+            for rows, vectors in gemm.tile_shapes(work.rows, work.columns, cpu):
+                _, _, whole = cls(rows, vectors, 1)._cut(work, cpu)
+                for split in gemm.thread_splits(whole.tiles, whole.panels, cpu.threads):
+                    yield cls(rows, vectors, split)
+
+    def _cut(self, work: BatchMatmul, cpu: Cpu) -> tuple[Pieces, Pieces, gemm.Blocking]:
+        tiles = Pieces.of_at_most(work.rows, self.rows)
+        panels = Pieces.of_at_most(work.columns, self.vectors, cpu.lanes)
+        all_panels = work.batch * panels.count
+        blocking = gemm.Blocking(
+            tiles.count, all_panels, cpu.threads, self.panel_threads, tiles.count
+        )
+        return tiles, panels, blocking
+
+    def cost(self, work: BatchMatmul, cpu: Cpu) -> Cost:
+        tiles, panels, blocking = self._cut(work, cpu)
+        rows, vectors = work.rows / tiles.count, ceil_div(work.columns, cpu.lanes) / panels.count
+        products = blocking.thread_tiles * blocking.thread_panels
+        packing = blocking.thread_panels * work.depth * vectors * cpu.lanes
+        return Cost(
+            arithmetic=products * work.depth * gemm.step_cycles(rows, vectors),
+            overhead=products * (rows * vectors + 10) + packing / gemm.FAR_FLOATS_PER_CYCLE,
+            near=products * work.depth * rows / gemm.NEAR_FLOATS_PER_CYCLE,
+        )
+
+    def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
+        work = kernel.work
+        assert isinstance(work, BatchMatmul)
+        tiles, panels, blocking = self._cut(work, cpu)
+        left_pitch, right_pitch, *_ = kernel.operand_pitches
+        output = Output.of(code, kernel)
+
+        for thread in code.threads(cpu.threads):
+            packed = code.scratch(work.depth * panels.largest, thread, cpu.threads)
+            own_tiles = share(tiles.count, blocking.tile_threads, thread // self.panel_threads)
+            for any_panel in blocking.each_panel(code, thread):
+                matrix, panel = any_panel // panels.count, any_panel % panels.count
+                column = code.let(panels.start(panel, code))
+                right = code.inputs[1] + (matrix * (work.depth * right_pitch) + column)
+                for width in panels.sizes(code, panel):
+                    padded = round_up(width, cpu.lanes)
+                    for step in code.loop(work.depth, name="step"):
+                        if width < padded:  # stale denormals in the unused lanes would be slow
+                            packed.store(
+                                (step + 1) * padded - cpu.lanes, code.constant(0, cpu.lanes)
+                            )
+                        for i in range(0, width, cpu.lanes):
+                            value = right.load(step * right_pitch + i, min(cpu.lanes, width - i))
+                            packed.store(step * padded + i, value)
+                    for tile in code.loop(*own_tiles, name="tile"):
+                        row = code.let(matrix * work.rows + tiles.start(tile, code))
+                        left = code.inputs[0] + row * left_pitch
+                        for rows in tiles.sizes(code, tile):
+                            sums = gemm.RegisterTile(code, rows, width, cpu.lanes)
+                            sums.clear()
+                            for step in code.loop(work.depth, name="step"):
+                                sums.add_product(left + step, left_pitch, packed + step * padded)
+                            sums.finish(output.at(row, column))

@@ -1,0 +1,186 @@
+"""The matrix product inside every convolution and matmul template.
+
+The left matrix is cut into tiles of a few rows, and the right one into panels a few vectors wide.
+A tile times a panel stays in registers for its whole reduction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels.cpu.pieces import LINE, Pieces, ceil_div, round_up, share
+
+if TYPE_CHECKING:
+    from tvmbench.kernels.cpu.code import Code, Expr, Pointer
+    from tvmbench.kernels.cpu.tail import Output
+
+# A typical core, for the estimates: two vector multiply-adds and two loads a cycle.
+PIPES = 2
+LATENCY = 4
+NEAR_FLOATS_PER_CYCLE = 10
+FAR_FLOATS_PER_CYCLE = 5
+MEMORY_FLOATS_PER_CYCLE = 2.5
+
+_MAX_ROWS = 14
+_MAX_VECTORS = 8
+
+
+class RegisterTile:
+    """`rows` by `width` sums, held in registers."""
+
+    def __init__(self, code: Code, rows: int, width: int, lanes: int) -> None:
+        self._code, self._lanes = code, lanes
+        self._rows, self._width = rows, width
+        self._columns = range(0, width, lanes)
+        self._sums = {(r, c): code.register(lanes) for r in range(rows) for c in self._columns}
+
+    def clear(self) -> None:
+        for register in self._sums.values():
+            register.value = self._code.constant(0, self._lanes)
+
+    def load(self, source: Pointer, pitch: int) -> None:
+        """Start from whole vectors in memory; with a pitch of 0, from a bias."""
+        for (row, column), register in self._sums.items():
+            register.value = source.load(row * pitch + column, self._lanes)
+
+    def add_product(self, left: Pointer, pitch: int, right: Pointer) -> None:
+        """Add one column of the left matrix times one row of the right."""
+        code, lanes = self._code, self._lanes
+        factors = {column: code.let(right.load(column, lanes)) for column in self._columns}
+        for row in range(self._rows):
+            factor = code.let(left.broadcast(row * pitch, lanes))
+            for column in self._columns:
+                register = self._sums[row, column]
+                register.value = factor * factors[column] + register.value
+
+    def spill(self, target: Pointer, pitch: int) -> None:
+        """Store whole vectors, unfinished."""
+        for (row, column), register in self._sums.items():
+            target.store(row * pitch + column, register.value)
+
+    def prefetch(self, output: Output) -> None:
+        for row in range(self._rows):
+            for column in range(0, self._width, LINE):
+                output.prefetch(row, column)
+
+    def finish(self, output: Output) -> None:
+        for (row, column), register in self._sums.items():
+            output.store(row, column, register.value, min(self._lanes, self._width - column))
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Fetches the next run of weights into L2, a little in each step of the work on this run."""
+
+    weights: Pointer
+    per_step: int
+
+    @classmethod
+    def after(cls, run: Pointer, steps: int, width: int, tile: Expr, tiles: int) -> Lookahead:
+        """For `tile` of the `tiles` that each take `steps` rows of `width` from `run`."""
+        per_step = ceil_div(width, tiles)
+        return cls(run + (tile * (steps * per_step) + steps * width), per_step)
+
+    def step(self, step: Expr) -> None:
+        for line in range(0, self.per_step, LINE):
+            self.weights.prefetch(step * self.per_step + line, level=2)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """How the threads share out tiles and panels, and how many tiles meet a panel in a row."""
+
+    tiles: int
+    panels: int
+    threads: int
+    panel_threads: int  # threads that take the same tiles and different panels
+    block: int  # at most so many tiles stay in cache while the panels go by
+
+    @property
+    def tile_threads(self) -> int:
+        return self.threads // self.panel_threads
+
+    @property
+    def blocks(self) -> int:
+        """Per thread."""
+        return ceil_div(ceil_div(self.tiles, self.tile_threads), self.block)
+
+    @property
+    def block_tiles(self) -> int:
+        """In the largest block."""
+        return ceil_div(self.tiles, self.blocks * self.tile_threads)
+
+    @property
+    def thread_tiles(self) -> int:
+        return ceil_div(self.tiles, self.tile_threads)
+
+    @property
+    def thread_panels(self) -> int:
+        return ceil_div(self.panels, self.panel_threads)
+
+    def each_block(self, code: Code, thread: Expr) -> Iterator[tuple[Expr, Expr]]:
+        """Yield the first tile and the stop of each of `thread`'s blocks."""
+        first_block = thread // self.panel_threads * self.blocks
+        for block in code.loop(self.blocks, name="block"):
+            start, stop = share(self.tiles, self.blocks * self.tile_threads, first_block + block)
+            yield code.let(start), code.let(stop)
+
+    def each_panel(self, code: Code, thread: Expr) -> Iterator[Expr]:
+        part = thread % self.panel_threads
+        return code.loop(*share(self.panels, self.panel_threads, part), name="panel")
+
+
+def tile_shapes(rows: int, columns: int, cpu: Cpu) -> list[tuple[int, int]]:
+    """The (rows, vectors) that fit the registers and fill them at least half as well as the best."""
+    shapes = set()
+    for vectors in range(1, _MAX_VECTORS + 1):
+        vectors = Pieces.of_at_most(columns, vectors, cpu.lanes).largest // cpu.lanes
+        most_rows = min((cpu.registers - vectors - 1) // vectors, _MAX_ROWS)
+        shapes |= {(Pieces.of_at_most(rows, r).largest, vectors) for r in range(1, most_rows + 1)}
+    best = max(r * v for r, v in shapes)
+    return sorted((r, v) for r, v in shapes if 2 * r * v >= best and (v <= 6 or r == rows))
+
+
+def thread_splits(tiles: int, panels: int, threads: int) -> list[int]:
+    """The values of `panel_threads` that keep the threads about as evenly busy as any does."""
+
+    def busiest(split: int) -> int:
+        return ceil_div(tiles, threads // split) * ceil_div(panels, split)
+
+    splits = [split for split in range(1, threads + 1) if threads % split == 0]
+    return [split for split in splits if busiest(split) <= 1.35 * min(map(busiest, splits))]
+
+
+def block_sizes(tiles: int, most: int) -> list[int]:
+    """Powers of two up to `most`, and all of a thread's `tiles` if that is no more."""
+    sizes = [size for size in (1, 2, 4, 8, 16, 32, 64) if size <= min(most, tiles * 2 // 3)]
+    return [*sizes, tiles] if tiles <= most or not sizes else sizes
+
+
+def step_cycles(rows: float, vectors: float) -> float:
+    """The cycles of one `add_product`: multiply-adds, loads or latency, whichever takes longest."""
+    loads = rows + vectors
+    return max(rows * vectors / PIPES, loads / PIPES, LATENCY) + 0.02 * loads + 0.1
+
+
+def pack_panels(matrix: np.ndarray, panels: Pieces) -> Iterator[np.ndarray]:
+    """Cut `[..., column]` into panels, each padded with zeros to whole vectors and flat."""
+    for panel in range(panels.count):
+        start, size = panels.start(panel), panels.size(panel)
+        yield pad_to(matrix[..., start : start + size], panels.unit).ravel()
+
+
+def pad_to(array: np.ndarray, multiple: int) -> np.ndarray:
+    """Pad the last axis with zeros."""
+    missing = round_up(array.shape[-1], multiple) - array.shape[-1]
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array
+
+
+def with_bias(bias: np.ndarray, panels: Sequence[np.ndarray]) -> np.ndarray:
+    """The bias, padded to whole cache lines so that the panels stay aligned, then the panels."""
+    return np.concatenate([pad_to(bias.ravel(), LINE), *panels], dtype=np.float32)

@@ -1,0 +1,100 @@
+"""What each kernel must compute, in plain NumPy and float64. It shares nothing with the templates."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import assert_never
+
+import numpy as np
+
+from tvmbench.workloads import Activation, BatchMatmul, Conv, Dense, Kernel, Pool, Scale, Workload
+
+
+def random_operands(kernel: Kernel, seed: int = 0) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Inputs and constants that give results of about unit size."""
+    rng = np.random.default_rng(seed)
+
+    def draw(shape: tuple[int, ...], fan_in: int = 1) -> np.ndarray:
+        values = rng.random(shape, dtype=np.float32)
+        values -= 0.5
+        values *= (12 / fan_in) ** 0.5
+        return values
+
+    inputs = [draw(shape) for shape in kernel.operand_shapes[:-1]]
+    return inputs, [draw(shape, prod(shape[1:])) for shape in kernel.work.constant_shapes]
+
+
+def compute(
+    kernel: Kernel, inputs: Sequence[np.ndarray], constants: Sequence[np.ndarray]
+) -> np.ndarray:
+    result = _compute(kernel.work, [array.astype(np.float64) for array in inputs], constants)
+    if kernel.tail.residual:
+        result = result + inputs[-1]
+    return _activate(kernel.tail.activation, result)
+
+
+def _compute(
+    work: Workload, inputs: Sequence[np.ndarray], constants: Sequence[np.ndarray]
+) -> np.ndarray:
+    x = inputs[0]
+    match work:
+        case Conv():
+            return _convolve(work, x.transpose(0, 2, 3, 1) if work.planar else x, *constants)
+        case Pool(op="max_pool2d"):
+            return np.asarray(np.max(list(_taps(work, _pad(x, work.padding, -np.inf))), axis=0))
+        case Pool():
+            counted = _pad(np.ones_like(x[:1, :, :, :1]), work.counted_padding, 1)
+            uncounted = np.subtract(work.padding, work.counted_padding).tolist()
+            cells = sum(_taps(work, _pad(counted, uncounted, 0)))
+            return np.asarray(sum(_taps(work, _pad(x, work.padding, 0))) / cells)
+        case Dense():
+            weights, bias = constants
+            parts = np.array_split(weights, 1 + weights.size // 2**22)  # bounds the float64 copy
+            return np.asarray(np.hstack([x @ part.T for part in parts]) + bias)
+        case BatchMatmul():
+            return np.asarray(x @ inputs[1])
+        case Scale():
+            return np.asarray(x * constants[0] + constants[1])
+        case _:
+            assert_never(work)
+
+
+def _convolve(conv: Conv, x: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    by_tap = weights.reshape(conv.groups, conv.filters // conv.groups, weights.shape[1], -1)
+    total = np.zeros((conv.groups, conv.out_pixels, conv.filters // conv.groups))
+    for tap, cells in enumerate(_taps(conv, _pad(x, conv.padding, 0))):
+        by_group = cells.reshape(conv.out_pixels, conv.groups, -1).transpose(1, 0, 2)
+        total += by_group @ by_tap[..., tap].transpose(0, 2, 1).astype(np.float64, order="C")
+    return np.asarray(total.transpose(1, 0, 2).reshape(conv.output_shape) + bias)
+
+
+def _pad(x: np.ndarray, padding: Sequence[int], value: float) -> np.ndarray:
+    top, left, bottom, right = padding
+    return np.pad(x, [(0, 0), (top, bottom), (left, right), (0, 0)], constant_values=value)
+
+
+def _taps(work: Conv | Pool, padded: np.ndarray) -> Iterator[np.ndarray]:
+    """For each cell of the window, what lies under it at every output position."""
+    for row, column in product(*map(range, work.kernel)):
+        shifted = padded[:, row * work.dilation[0] :, column * work.dilation[1] :]
+        yield shifted[:, :: work.stride[0], :: work.stride[1]][
+            :, : work.out_height, : work.out_width
+        ]
+
+
+def _activate(activation: Activation | None, x: np.ndarray) -> np.ndarray:
+    if activation is None:
+        return x
+    match activation.kind:
+        case "relu":
+            return np.asarray(np.maximum(x, 0))
+        case "clip":
+            return np.clip(x, activation.alpha, activation.beta)
+        case "leaky_relu":
+            return np.where(x < 0, activation.alpha * x, x)
+        case "hard_sigmoid":
+            return np.clip(activation.alpha * x + activation.beta, 0, 1)
+        case "hard_swish":
+            return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
+        case _:
+            assert_never(activation.kind)

@@ -1,0 +1,72 @@
+"""What every template provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.workloads import Kernel
+
+if TYPE_CHECKING:
+    from tvmbench.kernels.cpu.code import Code
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Estimated cycles of the busiest thread, by what they are spent on."""
+
+    arithmetic: float  # inner loops that keep the vector units busy
+    overhead: float = 0.0  # entering and leaving those loops, transforms, copies
+    near: float = 0.0  # moving data from the core's own L2
+    far: float = 0.0  # moving data from the shared cache, from other cores or from memory
+    stalls: float = 0.0  # waiting for data that nothing asked for in time
+
+    @property
+    def cycles(self) -> float:
+        """Arithmetic and traffic overlap, but never completely."""
+        overlapping = self.arithmetic**3 + self.near**3 + self.far**3
+        return float(overlapping ** (1 / 3) + self.overhead + self.stalls)
+
+
+@dataclass(frozen=True)
+class Schedule(ABC):
+    """One way to run a workload. A subclass is a template, and its fields are the knobs.
+
+    Raise `version` when a change makes old measurements of the same knobs misleading.
+    """
+
+    template: ClassVar[str]
+    version: ClassVar[int] = 1
+
+    @classmethod
+    @abstractmethod
+    def space(cls, work: Any, cpu: Cpu) -> Iterator[Self]:
+        """Every legal setting of the knobs; none where the template does not apply."""
+
+    @abstractmethod
+    def cost(self, work: Any, cpu: Cpu) -> Cost:
+        """An analytic estimate. It picks the default, and the tuner learns its errors."""
+
+    @abstractmethod
+    def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
+        """Write the kernel."""
+
+    def pack(self, work: Any, cpu: Cpu, constants: Sequence[np.ndarray]) -> np.ndarray:
+        """Lay the workload's constants out as one flat array, in the order that `emit` reads."""
+        return np.concatenate([np.empty(0, np.float32), *(c.ravel() for c in constants)])
+
+    def packed_size(self, work: Any, cpu: Cpu) -> int:
+        """The length of what `pack` returns."""
+        return sum(int(np.prod(shape)) for shape in work.constant_shapes)
+
+    @property
+    def knobs(self) -> dict[str, int]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return " ".join([self.template, *(f"{k}={v}" for k, v in self.knobs.items())])

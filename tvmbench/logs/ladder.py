@@ -1,0 +1,61 @@
+"""Picks each workload's schedule: measured here, else carried over, else the template's own."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels import catalog
+from tvmbench.kernels.template import Schedule
+from tvmbench.logs.record import Record
+from tvmbench.logs.store import History
+from tvmbench.workloads import Kernel, Workload
+
+Rung = Literal["tuned", "transferred", "default"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    schedule: Schedule
+    rung: Rung
+
+
+def choose(kernels: Iterable[Kernel], cpu: Cpu, history: History) -> dict[Workload, Choice]:
+    choices: dict[Workload, Choice] = {}
+    for kernel in kernels:
+        if kernel.work not in choices:
+            choices[kernel.work] = _choose(kernel, cpu, history.get(kernel.work, []))
+    return choices
+
+
+def coverage(choices: Mapping[Workload, Choice], cpu: Cpu) -> dict[str, int]:
+    """How many distinct tunable workloads stand on each rung."""
+    rungs = [choice.rung for work, choice in choices.items() if catalog.is_tunable(work, cpu)]
+    return {rung: rungs.count(rung) for rung in get_args(Rung)}
+
+
+def refused(records: Sequence[Record], cpu: Cpu) -> set[Schedule]:
+    """The schedules that were wrong when they were last checked."""
+    verdicts = {
+        schedule: record.status
+        for record in sorted(records, key=lambda record: record.time)
+        if record.checked and (schedule := record.schedule(cpu))
+    }
+    return {schedule for schedule, status in verdicts.items() if status == "wrong"}
+
+
+def _choose(kernel: Kernel, cpu: Cpu, records: Sequence[Record]) -> Choice:
+    def rank(record: Record) -> tuple[bool, bool, float, bool, float]:
+        # A race's verdict outranks kernel times, and times with another tail include other work.
+        current = record.template_version == catalog.version_of(record.template)
+        raced = record.time.timestamp() if record.chosen else 0.0
+        return current, record.chosen, raced, record.tail == kernel.tail, -(record.score_ms or 0)
+
+    wrong = refused(records, cpu)
+    trusted = [r for r in records if r.status == "ok" and r.checked and r.score_ms]
+    for record in sorted(trusted, key=rank, reverse=True):
+        if (schedule := record.schedule(cpu)) and schedule not in wrong:
+            current = record.template_version == schedule.version
+            return Choice(schedule, "tuned" if current else "transferred")
+    ranked = catalog.ranked(kernel.work, cpu)
+    return Choice(next((s for s in ranked if s not in wrong), ranked[0]), "default")

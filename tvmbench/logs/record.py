@@ -1,0 +1,65 @@
+"""One line of a tuning log. `docs/tuning.md` describes the format."""
+
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from typing import Literal
+
+from pydantic import AwareDatetime, BaseModel, Field, PositiveFloat
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels import catalog
+from tvmbench.kernels.template import Schedule
+from tvmbench.workloads import Kernel, Tail, Workload
+
+Status = Literal["ok", "wrong", "failed"]
+
+
+class Record(BaseModel, frozen=True, allow_inf_nan=False):
+    format: Literal[1]
+    workload: Workload
+    tail: Tail
+    device: Cpu
+    template: str
+    template_version: int
+    knobs: dict[str, int]
+    status: Status
+    reason: str | None = None
+    times_ms: tuple[float, ...] = ()
+    score_ms: PositiveFloat | None = None  # the median, corrected for the machine's drift
+    checked: bool = False  # its outputs were compared with the reference
+    chosen: bool = False  # it was part of a whole-network race's winner
+    tvm: str
+    time: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    def schedule(self, cpu: Cpu) -> Schedule | None:
+        """What the record describes, if that is legal on `cpu` with today's templates."""
+        return catalog.find(self.workload, cpu, self.template, self.knobs)
+
+
+def describe(kernel: Kernel, schedule: Schedule, cpu: Cpu, status: Status = "ok") -> Record:
+    """A record with no measurement yet."""
+    return Record(
+        format=1,
+        workload=kernel.work,
+        tail=kernel.tail,
+        device=cpu,
+        template=schedule.template,
+        template_version=schedule.version,
+        knobs=schedule.knobs,
+        status=status,
+        tvm=_tvm_version(),
+    )
+
+
+def timed(record: Record, times_ms: list[float], score_ms: float, **marks: bool) -> Record:
+    def short(ms: float) -> float:
+        return float(f"{ms:.4g}")
+
+    times = {"times_ms": tuple(map(short, times_ms)), "score_ms": short(score_ms)}
+    return record.model_copy(update={**times, **marks})
+
+
+@cache
+def _tvm_version() -> str:
+    return metadata.version("apache-tvm")

@@ -1,0 +1,105 @@
+"""Results as terminal tables."""
+
+from collections.abc import Iterator, Mapping
+from itertools import groupby
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from tvmbench.bench import statistics
+from tvmbench.bench.result import Result, Row
+from tvmbench.engines.engine import ENGINES
+
+
+def milliseconds(ms: float) -> str:
+    return f"{ms:.{3 if ms < 1 else 2 if ms < 100 else 1}f}"
+
+
+def comparison(result: Result) -> Iterator[Table | Text]:
+    """A table for each network, with what does not fit a cell below it."""
+    for _, group in groupby(result.results, key=lambda row: row.network):
+        rows = list(group)
+        table = _table("Engine", "Median ms", "Spread", "Samples/s", "TVM's speed-up", "Error")
+        for row in rows:
+            title = ENGINES[row.engine].title
+            if row.median_ms is None:
+                table.add_row(title, row.status, "", "", "", _error(row))
+            else:
+                spread, throughput = _spread(row.samples_ms), f"{row.throughput:,.1f}"
+                table.add_row(
+                    title,
+                    milliseconds(row.median_ms),
+                    spread,
+                    throughput,
+                    _speedup(row),
+                    _error(row),
+                )
+        yield Text(f"{rows[0].network}: {_setting(rows[0], result)}", style="bold")
+        yield table
+        for row in rows:
+            if row.evaluator_ms is not None:
+                yield Text(f"TVM by time_evaluator: {milliseconds(row.evaluator_ms)} ms")
+            if row.schedules:
+                yield Text(f"TVM's kernels: {_coverage(row.schedules)}")
+        yield from map(_reason, filter(lambda row: row.reason, rows))
+        yield Text()
+
+
+def timings(result: Result) -> Iterator[Table | Text]:
+    """TVM alone, led by `time_evaluator`'s figure."""
+    table = _table("Network", "time_evaluator ms", "Spread", "Host clock ms", "Samples/s", "Error")
+    for row in result.results:
+        if row.median_ms and row.evaluator_ms and row.evaluator_samples_ms:
+            times = milliseconds(row.evaluator_ms), _spread(row.evaluator_samples_ms)
+            host = milliseconds(row.median_ms), f"{row.throughput:,.1f}"
+            table.add_row(Text(row.network), *times, *host, _error(row))
+        else:
+            table.add_row(Text(row.network), row.status, "", "", "", _error(row))
+    yield Text(f"TVM: {_device(result.results[0], result)}", style="bold")
+    yield table
+    for row in result.results:
+        yield Text(f"{row.network}, batch {row.batch}: kernels {_coverage(row.schedules or {})}")
+        if row.reason:
+            yield _reason(row)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for heading in others:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _setting(row: Row, result: Result) -> str:
+    return f"batch {row.batch}, {_device(row, result)}"
+
+
+def _device(row: Row, result: Result) -> str:
+    return f"{row.dtype}, {row.threads} thread{'s' * (row.threads > 1)}, {result.machine.cpu}"
+
+
+def _spread(samples: list[float]) -> str:
+    return f"±{statistics.spread(samples):.1%}"
+
+
+def _speedup(row: Row) -> str:
+    ratio = row.tvm_speedup
+    if ratio is None:
+        return ""
+    interval = "" if ratio.low is None else f" ({ratio.low:.2f}-{ratio.high:.2f})"
+    return f"{'tie' if ratio.is_tie else f'{ratio.value:.2f}x'}{interval}"
+
+
+def _error(row: Row) -> str:
+    return "" if row.rel_error is None else f"{row.rel_error:.1e}"
+
+
+def _coverage(schedules: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {rung}" for rung, count in schedules.items())
+
+
+def _reason(row: Row) -> Text:
+    style = "dim" if row.status == "skipped" else "red"
+    return Text(f"{ENGINES[row.engine].title}, {row.status}: {row.reason}", style=style)

@@ -1,0 +1,153 @@
+"""Checks and times single kernels. This runs in a worker, since a kernel may crash or hang."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from tvmbench.accuracy import relative_error
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels import reference
+from tvmbench.kernels.binary import Binary
+from tvmbench.kernels.build import build
+from tvmbench.kernels.cpu.pieces import LINE, round_up
+from tvmbench.kernels.cpu.scale import Scaling
+from tvmbench.kernels.template import Schedule
+from tvmbench.runtime import memory, native
+from tvmbench.workloads import Kernel, Scale
+
+Candidate = tuple[Schedule, Binary]
+
+_GUARD = 64  # floats on both sides of the output and the scratch, to catch stray writes
+_UNTOUCHED = np.float32(-7.25e30)
+
+_MIN_ROUNDS, _MAX_ROUNDS = 3, 40
+_SECONDS_EACH = 0.012  # after the minimum of rounds
+_HOPELESS = 1.3  # times the fastest; such a candidate gets only the minimum
+
+
+def check(kernel: Kernel, candidate: Candidate, cpu: Cpu) -> float:
+    """The kernel's relative error on random data; infinite if it writes where it must not."""
+    schedule, binary = candidate
+    inputs, constants, expected = _problem(kernel)
+    *operands, output = (_Operand(kernel, i) for i in range(len(kernel.operand_shapes)))
+    for operand, values in zip(operands, inputs, strict=True):
+        operand.whole[:] = np.nan  # a stray read spoils the result
+        operand.values[:] = values.reshape(operand.values.shape)
+    packed = schedule.pack(kernel.work, cpu, constants)
+    weights = memory.floats(packed.size)
+    weights[:] = packed
+    scratch = memory.floats(binary.scratch_size + 2 * _GUARD)
+    scratch[:] = _UNTOUCHED
+
+    native.use_threads(cpu.threads)
+    arrays = [*(operand.flat for operand in operands), weights, scratch[_GUARD:], output.flat]
+    native.link([binary.code])[binary.symbol](*map(native.tensor, arrays))
+
+    result = output.values.reshape(expected.shape).copy()
+    output.values[:] = scratch[_GUARD:-_GUARD] = _UNTOUCHED
+    if (output.whole != _UNTOUCHED).any() or (scratch != _UNTOUCHED).any():
+        return np.inf
+    return relative_error([result], [expected])
+
+
+@lru_cache(maxsize=1)
+def _problem(kernel: Kernel) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
+    inputs, constants = reference.random_operands(kernel)
+    return inputs, constants, reference.compute(kernel, inputs, constants)
+
+
+class _Operand:
+    """One of a kernel's operands, between guards and with the gaps that its pitch leaves."""
+
+    def __init__(self, kernel: Kernel, index: int) -> None:
+        *pixels, channels = kernel.operand_shapes[index]
+        size = prod(pixels) * kernel.operand_pitches[index]
+        self.whole = memory.floats(size + 2 * _GUARD)
+        self.whole[:] = _UNTOUCHED
+        self.flat = self.whole[_GUARD:-_GUARD]
+        self.values = self.flat.reshape(prod(pixels), -1)[:, :channels]
+
+
+class Stopwatch:
+    """Times kernels in the state in which a network leaves the caches.
+
+    Weights come from a pool as large as the network's own, a new part for each call, so they are
+    as far from the core as they will be. Before each call, the threads rewrite the input as the
+    layer before would.
+    """
+
+    def __init__(self, cpu: Cpu, pool_size: int) -> None:
+        self._cpu = cpu
+        self._pool, self._pool_size, self._next = _filled(pool_size), pool_size, 0
+        self._arena = _filled(0)
+        self._producers: dict[Scale, Callable[..., None]] = {}
+
+    def check(self, kernel: Kernel, candidate: Candidate) -> float:
+        return check(kernel, candidate, self._cpu)
+
+    def time(self, kernel: Kernel, candidates: Sequence[Candidate]) -> list[list[float]]:
+        """Milliseconds for each candidate, from alternating rounds so that drift hits all alike."""
+        native.use_threads(self._cpu.threads)
+        scratch_size = max(binary.scratch_size for _, binary in candidates)
+        *operands, output, scratch = self._carve([*kernel.operand_sizes, scratch_size])
+        produce_input = self._producer(kernel, operands[0])
+        module = native.link(binary.code for _, binary in candidates)
+        functions = [module[binary.symbol] for _, binary in candidates]
+        sizes = [schedule.packed_size(kernel.work, self._cpu) for schedule, _ in candidates]
+
+        def once(index: int) -> float:
+            weights = self._cold_weights(sizes[index])
+            produce_input()
+            start = time.perf_counter()
+            functions[index](*operands, weights, scratch, output)
+            return 1e3 * (time.perf_counter() - start)
+
+        running = list(range(len(candidates)))
+        for index in running:
+            once(index)
+        samples: list[list[float]] = [[] for _ in candidates]
+        deadline = time.perf_counter() + _SECONDS_EACH * len(candidates)
+        for done in range(1, _MAX_ROUNDS + 1):
+            for index in running:
+                samples[index].append(once(index))
+            if done >= _MIN_ROUNDS:
+                if time.perf_counter() > deadline:
+                    break
+                limit = _HOPELESS * min(map(min, samples))
+                running = [index for index in running if min(samples[index]) <= limit]
+        return samples
+
+    def _carve(self, sizes: Sequence[int]) -> list[object]:
+        ends = np.cumsum([round_up(size, LINE) + LINE for size in sizes])
+        if ends[-1] > self._arena.size:
+            self._arena = _filled(ends[-1])
+        self._arena[: ends[-1]] = 0.01  # leftovers could be denormal or NaN
+        return [native.tensor(part) for part in np.split(self._arena, ends)[:-1]]
+
+    def _producer(self, kernel: Kernel, operand: object) -> Callable[[], None]:
+        *pixels, channels = kernel.operand_shapes[0]
+        work, pitch = Scale(rows=prod(pixels), channels=channels), kernel.operand_pitches[0]
+        rewrite = Kernel(work, pitches=(pitch, pitch))
+        if rewrite not in self._producers:
+            binary = build(rewrite, Scaling(), self._cpu)
+            self._producers[rewrite] = native.link([binary.code])[binary.symbol]
+        identity = native.tensor(np.repeat(np.float32([1, 0]), channels))
+        return lambda: self._producers[rewrite](operand, identity, identity, operand)
+
+    def _cold_weights(self, size: int) -> object:
+        size = round_up(size, LINE) + LINE
+        if size > self._pool.size:
+            self._pool = _filled(size)
+        if self._next + size > max(self._pool_size, size):
+            self._next = 0
+        self._next += size
+        return native.tensor(self._pool[self._next - size : self._next])
+
+
+def _filled(size: int) -> np.ndarray:
+    array = memory.floats(size)
+    array[:] = 0.01
+    return array

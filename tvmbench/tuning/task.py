@@ -1,0 +1,107 @@
+"""One workload's search: what has been measured, and what to measure next."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import inf
+
+import numpy as np
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels import catalog
+from tvmbench.kernels.template import Schedule
+from tvmbench.logs.record import Record
+from tvmbench.workloads import Kernel, Workload
+
+REAL_GAIN = 0.015  # a smaller one may be noise, and does not renew a task's promise
+_JITTER = 0.03  # noise on the predicted log time, so that near ties all get their turn
+_NOMINAL_CYCLES_PER_MS = 3e6
+
+
+@dataclass(eq=False)
+class Task:
+    kernel: Kernel  # of those that share the workload, the one that runs most often
+    uses: int
+    space: tuple[Schedule, ...]
+    start: Schedule  # what the network ran before this search
+    estimate_ms: float
+    scores: dict[Schedule, float] = field(default_factory=dict)  # infinite where it went wrong
+    best: Schedule | None = None  # the fastest that has been checked
+    trials: int = 0  # in this run
+    stale: int = 0  # trials since the last real gain
+
+    @property
+    def best_ms(self) -> float | None:
+        return None if self.best is None else self.scores[self.best]
+
+    @property
+    def weight_ms(self) -> float:
+        """The network's time in this workload."""
+        return self.uses * (self.best_ms or self.estimate_ms)
+
+    @property
+    def exhausted(self) -> bool:
+        return len(self.scores) >= len(self.space)
+
+    def promise(self) -> float:
+        """What another trial is worth: more where the time goes, less as gains dry up."""
+        return self.weight_ms / (4 + self.stale + len(self.scores) / 4) * (1 if self.trials else 4)
+
+    def note(self, schedule: Schedule, record: Record) -> None:
+        """Take in a measurement, from this run or from a log."""
+        self.scores[schedule] = score = (record.score_ms if record.status == "ok" else None) or inf
+        if schedule == self.best and score == inf:
+            self.best = None
+        elif record.checked and score < (self.best_ms or inf):
+            if score < (self.best_ms or inf) * (1 - REAL_GAIN):
+                self.stale = 0
+            self.best = schedule
+
+    def fastest(self) -> list[Schedule]:
+        """The schedules that ran, checked or not."""
+        return sorted((s for s, ms in self.scores.items() if ms < inf), key=self.scores.__getitem__)
+
+    def propose(
+        self, predicted: np.ndarray, count: int, rng: np.random.Generator
+    ) -> list[Schedule]:
+        """Untried schedules: mostly the best by `predicted` log time, and a few long shots."""
+        jitter = np.full(count, _JITTER)
+        jitter[3::4] *= 5
+        remaining = np.where([s in self.scores for s in self.space], inf, predicted)
+        picks = [] if self.start in self.scores else [self.space.index(self.start)]
+        remaining[picks] = inf
+        for spread in jitter[len(picks) :]:
+            pick = int(np.argmin(remaining + rng.normal(0, spread, remaining.size)))
+            if remaining[pick] < inf:
+                picks.append(pick)
+                remaining[pick] = inf
+        return [self.space[pick] for pick in picks]
+
+
+def make_tasks(
+    kernels: Counter[Kernel],
+    starts: dict[Workload, Schedule],
+    cpu: Cpu,
+    history: dict[Workload, list[Record]],
+) -> list[Task]:
+    """A task for each tunable workload, resuming from the trials in `history`."""
+    tasks: dict[Workload, Task] = {}
+    for kernel, uses in kernels.most_common():
+        work = kernel.work
+        if work in tasks:
+            tasks[work].uses += uses
+        elif catalog.is_tunable(work, cpu):
+            estimate_ms = starts[work].cost(work, cpu).cycles / _NOMINAL_CYCLES_PER_MS
+            tasks[work] = Task(kernel, uses, catalog.ranked(work, cpu), starts[work], estimate_ms)
+            _resume(tasks[work], history.get(work, []), cpu)
+    return list(tasks.values())
+
+
+def _resume(task: Task, records: Sequence[Record], cpu: Cpu) -> None:
+    for record in sorted(records, key=lambda record: record.time):
+        schedule = record.schedule(cpu)
+        # A race's times were taken inside a network, and another tail's include other work.
+        comparable = not record.chosen and record.tail == task.kernel.tail
+        if schedule and record.template_version == schedule.version:
+            if comparable or record.status == "wrong":
+                task.note(schedule, record)

@@ -1,0 +1,132 @@
+"""Turns candidates into log records. Whatever a candidate does, it costs one trial."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, Self
+
+from tvmbench.accuracy import KERNEL_TOLERANCE
+from tvmbench.compiler.compiler import Compiler
+from tvmbench.errors import WorkerError
+from tvmbench.kernels.binary import Binary
+from tvmbench.kernels.template import Schedule
+from tvmbench.logs.record import Record, describe, timed
+from tvmbench.logs.store import Writer
+from tvmbench.tuning.task import Task
+from tvmbench.workers.worker import Worker
+
+Built = dict[Schedule, Binary | WorkerError]
+
+_WORTH_CHECKING = 0.995  # of the best time; a check costs as much as several trials
+
+
+class Lab:
+    """Builds, times, checks and logs. It never builds while it times."""
+
+    def __init__(self, compiler: Compiler, log: Writer) -> None:
+        self._compiler, self._cpu, self._log = compiler, compiler.cpu, log
+        self._worker, self._ready = self._start_worker(), False
+        self._anchors: dict[Task, Built] = {}
+        self.weight_count = 0  # the network's, which decides how cold a kernel's weights are
+        self.failures: list[str] = []
+
+    def build(self, plan: Sequence[tuple[Task, Sequence[Schedule]]]) -> list[Built]:
+        wanted = [(task.kernel, schedule) for task, schedules in plan for schedule in schedules]
+        results = iter(self._compiler.binaries(wanted, keep=False))
+        return [{schedule: next(results) for schedule in schedules} for _, schedules in plan]
+
+    def run(self, task: Task, built: Built) -> None:
+        """Time the candidates, check any that wins, and log them all."""
+        outcomes = self._time(task, built)
+        task.trials += len(built)
+        task.stale += len(built)
+        for schedule in sorted(outcomes, key=lambda s: outcomes[s].score_ms or 0):
+            record, code = outcomes[schedule], built[schedule]
+            wins = record.score_ms and record.score_ms < _WORTH_CHECKING * (task.best_ms or 1e30)
+            if wins and isinstance(code, Binary):
+                record = self._check(task, schedule, code, record)
+            task.note(schedule, record)
+            if task.best == schedule:
+                self._anchors[task] = {schedule: code}
+            outcomes[schedule] = record
+        self._write(list(outcomes.values()))
+
+    def verify(self, task: Task, schedule: Schedule) -> bool:
+        """Check a schedule outside the search. If it is wrong, the task and the log learn that."""
+        code = self.build([(task, [schedule])])[0][schedule]
+        if isinstance(code, WorkerError):
+            record = self._failed(task, schedule, code)
+        else:
+            record = self._check(task, schedule, code, describe(task.kernel, schedule, self._cpu))
+        if record.status != "ok":
+            task.note(schedule, record)
+            self._write([record])
+        return record.status == "ok"
+
+    def _time(self, task: Task, built: Built) -> dict[Schedule, Record]:
+        """Candidates run in turns with the best so far, whose known time cancels the drift."""
+        outcomes = {
+            s: self._failed(task, s, e) for s, e in built.items() if isinstance(e, WorkerError)
+        }
+        runnable = {s: code for s, code in built.items() if s not in outcomes}
+        if not runnable:
+            return outcomes
+        anchor = self._anchor(task)
+        try:
+            samples = self._call(task, "time", [*runnable.items(), *anchor.items()])
+        except WorkerError as error:
+            if len(runnable) == 1:
+                return outcomes | {s: self._failed(task, s, error) for s in runnable}
+            for schedule, code in runnable.items():  # find the culprit
+                outcomes |= self._time(task, {schedule: code})
+            return outcomes
+        correction = task.best_ms / median(samples[-1]) if anchor and task.best_ms else 1.0
+        for schedule, times in zip(runnable, samples, strict=False):
+            record = describe(task.kernel, schedule, self._cpu)
+            outcomes[schedule] = timed(record, times, median(times) * correction)
+        return outcomes
+
+    def _anchor(self, task: Task) -> Built:
+        if task.best is None:
+            return {}
+        if task.best not in self._anchors.get(task, {}):
+            (self._anchors[task],) = self.build([(task, [task.best])])
+        return {s: code for s, code in self._anchors[task].items() if isinstance(code, Binary)}
+
+    def _check(self, task: Task, schedule: Schedule, code: Binary, record: Record) -> Record:
+        try:
+            error = self._call(task, "check", (schedule, code))
+        except WorkerError as crash:
+            verdict = {"status": "wrong", "reason": str(crash)}
+        else:
+            wrong = {"status": "wrong", "reason": f"relative error {error:.1e}"}
+            verdict = {} if error <= KERNEL_TOLERANCE else wrong
+        return record.model_copy(update={**verdict, "checked": True})
+
+    def _failed(self, task: Task, schedule: Schedule, error: WorkerError) -> Record:
+        record = describe(task.kernel, schedule, self._cpu, "failed")
+        return record.model_copy(update={"reason": str(error).splitlines()[0]})
+
+    def _write(self, records: list[Record]) -> None:
+        self._log.write(records)
+        self.failures += [f"{r.status}: {r.reason}" for r in records if r.status != "ok"]
+
+    def _call(self, task: Task, method: str, argument: object) -> Any:
+        if not self._worker.alive:
+            self._worker.close()
+            self._worker, self._ready = self._start_worker(), False
+        if not self._ready:
+            self._worker.hold("Stopwatch", self._cpu, self.weight_count)
+            self._ready = True
+        # Far more than any legal schedule needs: a thousand runs, or NumPy's slow reference.
+        timeout = 15 + task.estimate_ms
+        return self._worker.call(method, task.kernel, argument, timeout=timeout)
+
+    @staticmethod
+    def _start_worker() -> Worker:
+        return Worker("measuring", "tvmbench.tuning.measure")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._worker.close()

@@ -1,0 +1,153 @@
+"""Tunes one network: a search over each kernel's schedules, then a race of whole networks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf, prod
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from tvmbench.compiler.compiler import Compiler, Lowered
+from tvmbench.graph.program import TemplateStep
+from tvmbench.logs import ladder
+from tvmbench.logs.record import describe, timed
+from tvmbench.logs.store import History, Writer
+from tvmbench.progress import KernelStatus, Note, Progress, Stage, TuningStatus
+from tvmbench.tuning.budget import Budget, most_promising
+from tvmbench.tuning.race import Race
+from tvmbench.tuning.task import Task, make_tasks
+from tvmbench.tuning.trials import Lab
+
+_BATCH = 8  # candidates of one kernel that are timed together
+_BUILDS_PER_SECOND = 8  # of one worker, at the least
+_LARGEST_WEIGHT_POOL = 64 << 20  # floats; beyond any cache
+_LOGGED_SAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """What tuning one network came to. Both latencies are from the final race."""
+
+    network: str
+    before_ms: float | None  # None if the outputs were wrong before
+    after_ms: float
+    kernels: int
+    trials: int
+    seconds: float
+    log: Path
+
+
+def tune(
+    lowered: Lowered,
+    compiler: Compiler,
+    history: History,
+    log: Writer,
+    budget: Budget,
+    progress: Progress,
+) -> Tuned:
+    name, cpu, kernels = lowered.network.name, compiler.cpu, lowered.program.kernels
+    began = budget.clock()
+    progress(Stage(f"Timing {name} as it is"))
+    with Lab(compiler, log) as lab, Race(compiler) as race:
+        start = {w: c.schedule for w, c in ladder.choose(kernels, cpu, history).items()}
+        tasks = make_tasks(kernels, start, cpu, history)
+        lab.weight_count = min(_weight_count(lowered), _LARGEST_WEIGHT_POOL)
+        before_ms = race.open(lowered, start)
+        if before_ms is None:
+            progress(Note(f"{name}'s outputs are wrong as it is, so every kernel gets checked."))
+            for task in tasks:
+                _replace_if_wrong(task, lab)
+        race.reserve(budget)
+        _search(name, before_ms or 0.0, tasks, lab, compiler, budget, progress)
+        progress(Stage(f"Racing the best versions of {name}"))
+        outcome = race.finish(tasks, lab, budget)
+
+    chosen = []
+    for task in tasks:
+        times = outcome.kernel_times[task.kernel.work]
+        record = describe(task.kernel, outcome.winner[task.kernel.work], cpu)
+        chosen.append(
+            timed(record, times[:_LOGGED_SAMPLES], median(times), checked=True, chosen=True)
+        )
+        history.setdefault(task.kernel.work, []).append(chosen[-1])
+    log.write(chosen)
+    if lab.failures:
+        reason, _ = Counter(lab.failures).most_common(1)[0]
+        progress(Note(f"{len(lab.failures)} candidates were refused, most often as {reason}"))
+    trials, seconds = sum(task.trials for task in tasks), budget.clock() - began
+    return Tuned(name, outcome.before_ms, outcome.after_ms, len(tasks), trials, seconds, log.path)
+
+
+def _search(
+    name: str,
+    before_ms: float,
+    tasks: Sequence[Task],
+    lab: Lab,
+    compiler: Compiler,
+    budget: Budget,
+    progress: Progress,
+) -> None:
+    from tvmbench.tuning.cost_model import CostModel  # XGBoost takes a second to import
+
+    model, rng = CostModel(compiler.cpu), np.random.default_rng(0)
+    while budget.allows_more(tasks):
+        model.train(tasks)
+        # A round takes a few seconds, and less when the time is nearly up.
+        builds = compiler.workers * _BUILDS_PER_SECOND * min(budget.search_seconds_left, 2.0)
+        room = int(min(max(builds, 2), budget.trials_left(tasks)))
+        plan = []
+        for task in most_promising(tasks, -(-room // _BATCH)):
+            plan.append((task, task.propose(model.predict(task), min(_BATCH, room), rng)))
+            room -= len(plan[-1][1])
+        for (task, _), built in zip(plan, lab.build(plan), strict=True):
+            lab.run(task, built)
+            fraction = _fraction(tasks)
+            budget.report(fraction)
+            progress(_status(name, before_ms, fraction, tasks, budget))
+            if budget.search_seconds_left <= 0:
+                break
+
+
+def _replace_if_wrong(task: Task, lab: Lab) -> None:
+    """If the schedule in use is wrong, find the task a right one, whatever the budget says."""
+    if not lab.verify(task, task.start):
+        untried = (schedule for schedule in task.space[:_BATCH] if schedule not in task.scores)
+        while task.best is None and (schedule := next(untried, None)):
+            lab.run(task, *lab.build([(task, [schedule])]))
+
+
+def _weight_count(lowered: Lowered) -> int:
+    steps = [step for step in lowered.program.steps if isinstance(step, TemplateStep)]
+    return sum(prod(shape) for step in steps for shape in step.kernel.work.constant_shapes)
+
+
+def _first_ms(task: Task) -> float | None:
+    first = task.scores.get(task.start, inf)
+    return first if first < inf else None
+
+
+def _fraction(tasks: Sequence[Task]) -> float:
+    """The kernels' time now, over their time with the schedules that the network began with."""
+    first = sum(task.uses * ms if (ms := _first_ms(task)) else task.weight_ms for task in tasks)
+    return sum(task.weight_ms for task in tasks) / first
+
+
+def _status(
+    name: str, before_ms: float, fraction: float, tasks: Sequence[Task], budget: Budget
+) -> TuningStatus:
+    kernels = tuple(
+        KernelStatus(
+            str(task.kernel.work),
+            task.uses,
+            task.trials,
+            _first_ms(task),
+            task.best_ms,
+            (task.best or task.start).template,
+        )
+        for task in sorted(tasks, key=lambda task: -task.weight_ms)
+    )
+    left = max(budget.seconds_left, 0) if budget.seconds_left < inf else None
+    trials = sum(task.trials for task in tasks)
+    return TuningStatus(name, kernels, trials, before_ms, before_ms * fraction, left)

@@ -1,0 +1,103 @@
+"""Long-lived processes for whatever can crash or hang. Every call has a deadline."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from multiprocessing import Pipe
+from typing import Any, Self
+
+from tvmbench.cache import PACKAGE
+from tvmbench.errors import WorkerError
+
+# Only workers import these libraries, and each reads its switch as it is imported.
+ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENBLAS_NUM_THREADS": "1",  # NumPy's idle threads would spin into a measurement
+}
+LONG = 3600.0  # seconds; for work that grows with the model and is only guarded against hanging
+
+
+class Worker:
+    """Calls the functions of one module, or the methods of an object that it holds.
+
+    It starts to import the module at once, so make it a while before it is needed.
+    """
+
+    def __init__(self, name: str, module: str, *, needs_torch: bool = False) -> None:
+        self.name = name
+        self._channel, theirs = Pipe()
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
+        # TVM imports torch if it can, which takes seconds and half a gigabyte.
+        blocked = [] if needs_torch else ["torch"]
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
+        self._process = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "tvmbench.workers.main",
+                str(theirs.fileno()),
+                module,
+                *blocked,
+            ],
+            stdin=subprocess.PIPE,
+            stdout=self._output,
+            stderr=subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, **ENVIRONMENT, "PYTHONPATH": path},
+            start_new_session=True,  # Ctrl-C is for the parent to handle
+        )
+        theirs.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, target: str, *arguments: Any, timeout: float = LONG) -> Any:
+        return self._request((target, arguments, False), timeout)
+
+    def hold(self, factory: str, *arguments: Any, timeout: float = LONG) -> None:
+        """Make an object in the worker, whose methods `call` then reaches by name."""
+        self._request((factory, arguments, True), timeout)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for resource in (self._channel, self._output, self._process.stdin):
+            if resource is not None:
+                resource.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _request(self, request: tuple[str, tuple[Any, ...], bool], timeout: float) -> Any:
+        try:
+            self._channel.send(request)
+            if not self._channel.poll(timeout):
+                self.kill()
+                raise WorkerError(f"The {self.name} worker gave no answer in {timeout:.0f} s.")
+            result, error = self._channel.recv()
+        except (EOFError, ConnectionError):
+            raise WorkerError(self._obituary()) from None
+        if error is not None:
+            raise error
+        return result
+
+    def _obituary(self) -> str:
+        code = self._process.wait()
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        if code == -signal.SIGKILL:
+            cause = "killed, perhaps for want of memory"
+        self._output.seek(0)
+        last_words = self._output.read().decode(errors="replace").strip().splitlines()[-2:]
+        return "\n".join([f"The {self.name} worker died ({cause}).", *last_words])
