@@ -204,9 +204,9 @@ Workload = Annotated[Conv | Pool | Dense | BatchMatmul | Scale, Field(discrimina
 
 @dataclass(frozen=True)
 class Activation:
-    """An elementwise function. `alpha` and `beta` mean what they do in ONNX; for clip, the bounds."""
+    """An elementwise function. `alpha` and `beta` are as in ONNX; for clip, the bounds."""
 
-    kind: Literal["relu", "clip", "leaky_relu", "hard_sigmoid", "hard_swish"]
+    kind: Literal["relu", "clip", "leaky_relu", "hard_sigmoid", "hard_swish", "sigmoid", "silu"]
     alpha: float = 0.0
     beta: float = 0.0
 

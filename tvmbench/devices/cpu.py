@@ -78,7 +78,9 @@ def find(threads: int | None) -> Cpu:
     supported = supported_isas()
     if not supported:
         raise InputError(f"This {platform.machine()} CPU has neither SSE4.2 nor NEON.")
-    return Cpu(name=_chip_name(info), isa=supported[0], threads=threads, **_cache_sizes())
+    caches = _cache_sizes()
+    l1, l2 = caches.get("1", Cpu.l1_bytes), caches.get("2", Cpu.l2_bytes)
+    return Cpu(name=_chip_name(info), isa=supported[0], threads=threads, l1_bytes=l1, l2_bytes=l2)
 
 
 def usable_cpus(physical: bool = False) -> int:
@@ -109,9 +111,10 @@ def _chip_name(info: dict[str, str]) -> str:
 
 
 def _cache_sizes() -> dict[str, int]:
+    """The bytes of each level's data cache, where the system tells."""
     sizes = {}
     for size in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"):
         level, kind = ((size.parent / name).read_text().strip() for name in ("level", "type"))
-        if level in ("1", "2") and kind != "Instruction":
-            sizes[f"l{level}_bytes"] = int(size.read_text().strip().removesuffix("K")) << 10
+        if kind != "Instruction":
+            sizes[level] = int(size.read_text().strip().removesuffix("K")) << 10
     return sizes

@@ -16,7 +16,7 @@ from tvmbench.workers.worker import Worker
 
 Source = str | os.PathLike[str]
 
-_ONNX_LIBRARIES = ("onnx", "onnx-ir", "onnxruntime")
+_ONNX_LIBRARIES: tuple[str, ...] = ("onnx", "onnx-ir", "onnxruntime")
 _TORCH_LIBRARIES = ("torch", "torchvision", "timm", "onnxscript")
 
 

@@ -24,6 +24,7 @@ from tvmbench.frontends.onnx_inputs import bind_inputs
 from tvmbench.frontends.unsupported import refuse
 
 _OLDEST_OPSET = 17  # TVM's importer mistakes the older forms of several operators
+_EXACT_POOLS_OPSET = 22  # before it, shape inference counts windows that runtimes leave out
 _RUNTIME_DOMAINS = ("com.microsoft",)  # operators that ONNX Runtime adds to the standard's
 
 
@@ -69,8 +70,9 @@ def convert(path: Path, shapes: Shapes, folder: Path) -> None:
 
 def normalise(model: ir.Model, folder: Path) -> None:
     """Save the model with a current opset, constants and batch norms folded, and every shape."""
-    if model.opset_imports.get("", _OLDEST_OPSET) < _OLDEST_OPSET:
-        model = _upgrade(model)
+    opset = _EXACT_POOLS_OPSET if any(map(_may_drop_a_window, model.graph)) else _OLDEST_OPSET
+    if model.opset_imports.get("", opset) < opset:
+        model = _upgrade(model, opset)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         folded = Path(scratch, "folded.onnx")
         _session(_save(model, Path(scratch)), "ORT_ENABLE_BASIC", save_to=folded)
@@ -99,12 +101,22 @@ def _is_known(node: ir.Node) -> bool:
     return node.domain in _RUNTIME_DOMAINS or onnx.defs.has(node.op_type, node.domain)
 
 
-def _upgrade(model: ir.Model) -> ir.Model:
+def _may_drop_a_window(node: ir.Node) -> bool:
+    """Whether this is a pool whose last window could start in the padding, and so be left out."""
+    if not node.attributes.get_int("ceil_mode"):
+        return False
+    kernel, strides, pads = (
+        node.attributes.get_ints(n, ()) for n in ("kernel_shape", "strides", "pads")
+    )
+    return max(pads, default=0) + max(strides, default=1) > min(kernel)
+
+
+def _upgrade(model: ir.Model, opset: int) -> ir.Model:
     ir.external_data.load_to_model(model)
     try:
-        proto = onnx.version_converter.convert_version(ir.to_proto(model), _OLDEST_OPSET)
+        proto = onnx.version_converter.convert_version(ir.to_proto(model), opset)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
-        raise InputError(f"Cannot bring the model to opset {_OLDEST_OPSET}: {error}") from None
+        raise InputError(f"Cannot bring the model to opset {opset}: {error}") from None
     return ir.serde.deserialize_model(proto)
 
 

@@ -10,12 +10,18 @@ from tvmbench.graph import calls
 from tvmbench.graph.calls import Call
 from tvmbench.workloads import Activation, Scale, Tail
 
+_SWISHES: dict[Activation | None, str] = {
+    Activation("sigmoid"): "Swish",
+    Activation("hard_sigmoid", float(np.float32(1 / 6)), 0.5): "HardSwish",
+}
+
 
 def fuse_tails(graph: ir.Graph) -> None:
+    _merge_gates(graph)
     position = {node: index for index, node in enumerate(graph)}
     for node in list(graph):
         # Of two calls that feed one addition, the later one takes it: its result is the fresher.
-        producers = [p for value in node.inputs if (p := sole_call(value)) is not None]
+        producers = [p for value in node.inputs if (p := _sole_call(value)) is not None]
         for producer in sorted(producers, key=position.__getitem__, reverse=True):
             if _absorb(producer, node):
                 # It moves to the node's place, by when a residual has been computed.
@@ -29,7 +35,21 @@ def fuse_tails(graph: ir.Graph) -> None:
                 break
 
 
-def sole_call(value: ir.Value | None) -> ir.Node | None:
+def _merge_gates(graph: ir.Graph) -> None:
+    """ONNX spells SiLU and hard swish as x * gate(x). Make each one node, for a tail to take."""
+    for gate in list(graph):
+        swish, gated = _SWISHES.get(_activation(gate)), gate.outputs[0]
+        if swish is None or len(gated.uses()) != 1 or gated.is_graph_output():
+            continue
+        x, (product,) = gate.inputs[0], gated.consumers()
+        if (product.domain, product.op_type) == ("", "Mul") and set(product.inputs) == {x, gated}:
+            product.op_type = swish
+            product.resize_inputs(1)
+            product.replace_input_with(0, x)
+            graph.remove(gate, safe=True)
+
+
+def _sole_call(value: ir.Value | None) -> ir.Node | None:
     """The call that makes `value`, if just one node reads it."""
     if value is None or len(value.uses()) != 1 or value.is_graph_output():
         return None
@@ -79,6 +99,10 @@ def _activation(node: ir.Node) -> Activation | None:
             return Activation("hard_sigmoid", number("alpha", 0.2), number("beta", 0.5))
         case "HardSwish":
             return Activation("hard_swish")
+        case "Sigmoid":
+            return Activation("sigmoid")
+        case "Swish" if number("alpha", 1.0) == 1:
+            return Activation("silu")
         case "Clip":
             given, largest = [*node.inputs[1:], None, None], float(np.finfo(np.float32).max)
             low, high = (

@@ -129,8 +129,8 @@ class _Rewriter:
             and not any(work.padding)
         ):
             return self._reshape(inputs[0], _shape(output))
-        if _reads_planar(match, inputs[0]):
-            work = replace(work, planar=True)  # type: ignore[call-arg]
+        if isinstance(work, Conv) and _reads_planar(work, inputs[0]):
+            work = replace(work, planar=True)
         elif is_image:
             inputs = [self._channels_last(inputs[0])]
 
@@ -196,10 +196,9 @@ class _Rewriter:
         return output
 
 
-def _reads_planar(match: calls.Match, image: ir.Value) -> bool:
+def _reads_planar(conv: Conv, image: ir.Value) -> bool:
     """A first layer reads its few channels where they lie, which saves a transpose."""
-    work = match.work
-    few = isinstance(work, Conv) and work.channels <= _MOST_PLANAR_CHANNELS and work.groups == 1
+    few = conv.channels <= _MOST_PLANAR_CHANNELS and conv.groups == 1
     return few and _before_transpose(image, TO_FIRST) is None
 
 

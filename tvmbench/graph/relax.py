@@ -56,6 +56,8 @@ class _Importer(onnx_frontend.ONNXGraphImporter):  # type: ignore[misc]
         if node.domain == calls.DOMAIN:
             result_type = relax.TensorType(calls.float_shape(node.outputs[0]), "float32")
             return self.bb.emit(relax.call_dps_packed(str(index), list(inputs), result_type))
+        if op_name == "Swish" and attrs.get("alpha", 1.0) == 1:  # left over from `fuse`
+            return self.bb.emit(relax.op.nn.silu(inputs[0]))
         try:
             result = super()._convert_operator(op_name, inputs, attrs, opset)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""What each kernel must compute, in plain NumPy and float64. It shares nothing with the templates."""
+"""What each kernel must compute, in NumPy and float64. It shares nothing with the templates."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -89,12 +89,16 @@ def _activate(activation: Activation | None, x: np.ndarray) -> np.ndarray:
         case "relu":
             return np.asarray(np.maximum(x, 0))
         case "clip":
-            return np.clip(x, activation.alpha, activation.beta)
+            return np.asarray(np.clip(x, activation.alpha, activation.beta))
         case "leaky_relu":
             return np.where(x < 0, activation.alpha * x, x)
         case "hard_sigmoid":
-            return np.clip(activation.alpha * x + activation.beta, 0, 1)
+            return np.asarray(np.clip(activation.alpha * x + activation.beta, 0, 1))
         case "hard_swish":
             return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
+        case "sigmoid":
+            return np.asarray(0.5 + 0.5 * np.tanh(x / 2))
+        case "silu":
+            return np.asarray(x * (0.5 + 0.5 * np.tanh(x / 2)))
         case _:
             assert_never(activation.kind)

@@ -62,7 +62,7 @@ class Executor:
     def outputs(self) -> list[np.ndarray]:
         """Copies of the last run's results."""
         return [
-            np.array(self._bytes(place).view(spec.dtype).reshape(spec.shape))
+            np.array(self._bytes(place).view(np.dtype(spec.dtype)).reshape(spec.shape))
             for place, spec in zip(self._program.outputs, self._signature.outputs, strict=True)
         ]
 

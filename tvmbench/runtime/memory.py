@@ -13,7 +13,7 @@ _HUGE_PAGE = 2 << 20
 
 
 def allocate(size: int) -> np.ndarray:
-    """`size` zeroed bytes on huge pages, which spare kernels most TLB misses and cache conflicts."""
+    """`size` zeroed bytes on huge pages, which spare kernels TLB misses and cache conflicts."""
     pages = -(-size // _HUGE_PAGE) + 1  # one more, to align the start
     memory = mmap.mmap(-1, pages * _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with suppress(OSError):  # a kernel without transparent huge pages

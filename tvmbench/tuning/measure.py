@@ -83,7 +83,7 @@ class Stopwatch:
         self._cpu = cpu
         self._pool, self._pool_size, self._next = _filled(pool_size), pool_size, 0
         self._arena = _filled(0)
-        self._producers: dict[Scale, Callable[..., None]] = {}
+        self._producers: dict[Kernel, Callable[..., None]] = {}
 
     def check(self, kernel: Kernel, candidate: Candidate) -> float:
         return check(kernel, candidate, self._cpu)
@@ -134,7 +134,7 @@ class Stopwatch:
         if rewrite not in self._producers:
             binary = build(rewrite, Scaling(), self._cpu)
             self._producers[rewrite] = native.link([binary.code])[binary.symbol]
-        identity = native.tensor(np.repeat(np.float32([1, 0]), channels))
+        identity = native.tensor(np.repeat(np.array([1, 0], np.float32), channels))
         return lambda: self._producers[rewrite](operand, identity, identity, operand)
 
     def _cold_weights(self, size: int) -> object:

@@ -102,6 +102,6 @@ def _resume(task: Task, records: Sequence[Record], cpu: Cpu) -> None:
         schedule = record.schedule(cpu)
         # A race's times were taken inside a network, and another tail's include other work.
         comparable = not record.chosen and record.tail == task.kernel.tail
-        if schedule and record.template_version == schedule.version:
-            if comparable or record.status == "wrong":
-                task.note(schedule, record)
+        relevant = comparable or record.status == "wrong"
+        if relevant and schedule and record.template_version == schedule.version:
+            task.note(schedule, record)

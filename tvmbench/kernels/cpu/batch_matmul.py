@@ -1,4 +1,4 @@
-"""Batched matrix products. The right matrix is not constant, so its panels are packed on the way."""
+"""Batched matrix products. The right matrix is not constant, so it is packed on the way."""
 
 from __future__ import annotations
 

@@ -111,7 +111,7 @@ class Code:
         """Reserve `size` floats for each of `threads`, and point at `thread`'s."""
         size = round_up(size, LINE)
         start, self.scratch_size = self.scratch_size, self.scratch_size + size * threads
-        return self._scratch + (thread * size + start)
+        return Pointer(self, self._scratch.buffer, self.let(thread * size + start))
 
     # Control flow. Each is a generator that yields inside the construct that it emits, so a
     # template writes `for row in code.loop(n):` and the body is traced once.
@@ -145,7 +145,7 @@ class Code:
         self.emit(tirx.IfThenElse(condition, *bodies))
 
     def switch(self, index: Expr, cases: Sequence[tuple[int, Any]]) -> Iterator[Any]:
-        """For `(stop, case)` pairs in order, yield each case where `index` first is below `stop`."""
+        """For `(stop, case)` pairs, yield each case where `index` first is below `stop`."""
         (stop, case), *others = cases
         for taken in self.branch(index < stop if others else True):
             yield from [case] if taken else self.switch(index, others)
@@ -210,6 +210,10 @@ class Code:
     def max(a: Expr, b: Expr) -> Expr:
         """The larger, or `b` where either is NaN."""
         return max(a, b) if isinstance(a, int) and isinstance(b, int) else tirx.max(a, b)
+
+    @staticmethod
+    def exp(value: Expr) -> Expr:
+        return tirx.exp(value)
 
     @staticmethod
     def all(*conditions: Expr) -> Expr:

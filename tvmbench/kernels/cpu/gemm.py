@@ -136,7 +136,7 @@ class Blocking:
 
 
 def tile_shapes(rows: int, columns: int, cpu: Cpu) -> list[tuple[int, int]]:
-    """The (rows, vectors) that fit the registers and fill them at least half as well as the best."""
+    """The (rows, vectors) that fit the registers, and fill half as many as the largest."""
     shapes = set()
     for vectors in range(1, _MAX_VECTORS + 1):
         vectors = Pieces.of_at_most(columns, vectors, cpu.lanes).largest // cpu.lanes

@@ -29,9 +29,9 @@ def build(functions: Mapping[str, Any], cpu: Cpu) -> bytes:
 
 
 def schedule(function: Any, cpu: Cpu) -> Any:
-    sch = s_tir.Schedule(function)
-    if not isinstance(function.body, s_tir.SBlockRealize):
+    if function.body.block.name_hint != "root":  # a single opaque block
         return function
+    sch = s_tir.Schedule(function)
     root = sch.get_sblock("root")
     for block in sch.get_child_blocks(root):
         _inline_if_free(sch, block)

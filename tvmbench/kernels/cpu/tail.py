@@ -67,5 +67,9 @@ def _activate(code: Code, activation: Activation, x: Expr, lanes: int) -> Expr:
             return clip(x * constant(activation.alpha) + constant(activation.beta), 0, 1)
         case "hard_swish":
             return x * clip(x * constant(1 / 6) + constant(0.5), 0, 1)
+        case "sigmoid":
+            return constant(1) / (constant(1) + code.exp(x * constant(-1)))
+        case "silu":
+            return x / (constant(1) + code.exp(x * constant(-1)))
         case _:
             assert_never(activation.kind)

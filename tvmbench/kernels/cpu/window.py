@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, product
+from itertools import groupby, pairwise, product
 from math import inf, prod
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -243,7 +243,7 @@ def pixel_runs(
 
     pieces, x = Pieces.of_at_most(work.out_width, length), 0
     starts = [pieces.start(piece) for piece in range(pieces.count + 1)]
-    tiles = (tuple(map(pixel, range(*ends))) for ends in zip(starts, starts[1:], strict=False))
+    tiles = (tuple(map(pixel, range(*ends))) for ends in pairwise(starts))
     for tile, alike in groupby(tiles):
         count = len(list(alike))
         for index in code.loop(count, name="tile"):

@@ -98,10 +98,10 @@ class Winograd(Schedule):
             return
         heights = _patch_sizes(work.out_height, work.kernel[0])
         widths = _patch_sizes(work.out_width, work.kernel[1])
+        square = work.kernel[0] == work.kernel[1] and work.out_height == work.out_width
         for height, width in product(heights, widths):
-            if work.kernel[0] == work.kernel[1] and work.out_height == work.out_width:
-                if not 0 <= width - height <= 2:  # the others are mirror images, or lopsided
-                    continue
+            if square and not 0 <= width - height <= 2:  # a mirror image, or lopsided
+                continue
             patches = _Patches(work, height, width)
             for rows, vectors in gemm.tile_shapes(patches.count, work.filters, cpu):
                 whole = cls(height, width, rows, vectors, 1, 1, 0)._blocking(patches, cpu)

@@ -1,0 +1,104 @@
+"""`tvmbench.compile` and the models that it returns."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from models import onnxruntime_outputs, small_cnn, write
+
+import tvmbench
+from tvmbench.accuracy import TOLERANCE, relative_error
+from tvmbench.progress import Stage
+
+pytestmark = pytest.mark.slow
+
+
+def image(batch=1, seed=1):
+    return np.random.default_rng(seed).standard_normal((batch, 3, 20, 24), dtype=np.float32)
+
+
+def agrees(model, path, x):
+    return relative_error([model(x)], onnxruntime_outputs(path, x=np.asarray(x))) < TOLERANCE
+
+
+def test_a_model_takes_arrays_and_tensors_and_refuses_the_rest(tmp_path):
+    path = small_cnn(tmp_path / "a modèl.onnx", batch="N")
+    model, x = tvmbench.compile(path, batch=3), image(3)
+    assert model.schedules == {"tuned": 0, "transferred": 0, "default": 3}
+    for form in (x, np.asfortranarray(x), torch.from_numpy(x).clone(), x[::-1]):
+        assert agrees(model, path, form)
+
+    first = model(x=x)
+    kept = first.copy()
+    model(image(3, seed=2))
+    np.testing.assert_array_equal(first, kept)
+    np.testing.assert_array_equal(x, image(3))
+    for bad in ([image(2)], [x.astype(np.float64)], [], [x, x]):
+        with pytest.raises(tvmbench.InputError):
+            model(*bad)
+
+
+def test_models_with_different_threads_share_a_process(tmp_path, cpu):
+    path, affinity = small_cnn(tmp_path / "model.onnx"), os.sched_getaffinity(0)
+    models = [tvmbench.compile(path, threads=threads) for threads in (1, cpu.threads)]
+    with ThreadPoolExecutor(3) as threads:
+        assert all(threads.map(lambda i: agrees(models[i % 2], path, image(seed=i)), range(12)))
+    assert os.sched_getaffinity(0) == affinity
+
+
+def test_several_inputs_and_outputs(tmp_path):
+    signature = "(int64[2, 5] ids, float[2, 5, 8] x) => (float[2, 5, 4] y, int64[2, 5, 1] best)"
+    body = "e = Gather(table, ids) s = Add(e, x) y = MatMul(s, w) best = ArgMax <axis = 2> (y)"
+    path = write(tmp_path / "model.onnx", signature, body, table=(30, 8), w=(8, 4))
+    model = tvmbench.compile(path)
+    ids, x = np.arange(20, 30).reshape(2, 5), np.ones((2, 5, 8), np.float32)
+    assert relative_error(model(ids, x), onnxruntime_outputs(path, ids=ids, x=x)) < TOLERANCE
+    with pytest.raises(tvmbench.InputError, match="30 rows"):
+        model(ids + 1, x)
+
+
+def test_the_cache_answers_only_for_the_same_weights(tmp_path):
+    path = tmp_path / "model.onnx"
+
+    def save(seed):
+        model = onnx.load(small_cnn(tmp_path / "whole.onnx", seed=seed))
+        (tmp_path / "weights").unlink(missing_ok=True)
+        onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+
+    def stages():
+        events = []
+        assert agrees(tvmbench.compile(path, progress=events.append), path, image())
+        return [event.text.split()[0] for event in events if isinstance(event, Stage)]
+
+    save(seed=0)
+    graph = path.read_bytes()
+    assert stages() == ["Importing", "Lowering", "Compiling"]
+    assert stages() == ["Compiling"]
+    save(seed=1)
+    assert path.read_bytes() == graph
+    assert stages() == ["Importing", "Lowering", "Compiling"]
+
+
+def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):
+    small_cnn(tmp_path / "model.onnx")
+    (tmp_path / "onnx.py").write_text("raise SystemExit('workers must not import from here')")
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "script.py").write_text(
+        "import tvmbench\n"
+        "(tuned,) = tvmbench.tune('model.onnx', target='cpu', threads=1, trials=4)\n"
+        "(row,) = tvmbench.compare(['model.onnx'], engines=['tvm'], threads=1, repeat=2).results\n"
+        "print(tuned.trials, row.status, row.schedules['tuned'])\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "code/script.py"],
+        cwd=tmp_path,
+        env={**os.environ, "PATH": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "4 ok 3\n", done.stderr

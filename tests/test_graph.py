@@ -1,0 +1,256 @@
+"""The graph passes: what they leave of small models, and that the answers stay right."""
+
+import numpy as np
+import pytest
+from models import Lowering, write
+
+from tvmbench.accuracy import TOLERANCE
+from tvmbench.errors import InputError
+from tvmbench.workloads import Activation, Tail
+
+IMAGE = "float[2, 8, 9, 11] x"
+SAME = "<pads = [1, 1, 1, 1]>"
+POSITIVE = np.linspace(0.5, 2, 8, dtype=np.float32)
+NORM = {"gamma": (8,), "beta": (8,), "mean": (8,), "var": POSITIVE}
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+@pytest.fixture
+def lower(tmp_path, cpu):
+    def run(body, inputs=IMAGE, outputs="float[] y", **weights):
+        path = write(tmp_path / "model.onnx", f"({inputs}) => ({outputs})", body, **weights)
+        lowering = Lowering(path, cpu)
+        assert lowering.error < TOLERANCE
+        return lowering
+
+    return run
+
+
+def test_norm_residual_and_activation_join_the_convolution(lower):
+    body = f"""
+        a = Conv {SAME} (x, w)
+        b = Conv {SAME} (a, w)
+        c = BatchNormalization(b, gamma, beta, mean, var)
+        d = Add(a, c)
+        e = Relu(d)
+        y = GlobalAveragePool(e)
+    """
+    lowering = lower(body, w=(8, 8, 3, 3), **NORM)
+    assert lowering.ops == ["conv2d", "conv2d", "avg_pool2d"]
+    assert lowering.kernels[1].tail == Tail(True, Activation("relu"))
+
+
+def test_only_the_ends_are_transposed(lower):
+    body = f"""
+        a = Conv {SAME} (x, w)
+        b = Tanh(a)
+        c = Mul(a, b)
+        d = Mul(c, per_channel)
+        e = MaxPool <kernel_shape = [2, 2]> (d)
+        y = Conv(e, w)
+    """
+    lowering = lower(body, w=(8, 8, 3, 3), per_channel=(8, 1, 1))
+    assert sum("transpose" in symbol for symbol in lowering.generic) == 2
+
+
+def test_a_channels_last_model_has_no_transposes(lower):
+    body = """
+        a = Transpose <perm = [0, 3, 1, 2]> (x)
+        b = Conv(a, w)
+        y = Transpose <perm = [0, 2, 3, 1]> (b)
+    """
+    assert lower(body, w=(5, 11, 3, 3)).generic == []
+
+
+def test_the_first_layer_reads_the_image_as_it_lies(lower):
+    lowering = lower("a = Conv(x, w) y = Relu(a)", "float[2, 3, 9, 11] x", w=(8, 3, 3, 3))
+    assert lowering.kernels[0].work.planar
+    assert len(lowering.generic) == 1
+
+
+def test_a_result_with_two_readers_is_not_fused_away(lower):
+    body = "y = Conv(x, w) z = Relu(y)"
+    lowering = lower(body, outputs="float[] y, float[] z", w=(8, 8, 1, 1))
+    assert lowering.kernels[0].tail == Tail()
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "b = Sub(k, a) y = Div(b, var)",
+        "b = Mul(a, k) c = Add(b, k) y = LeakyRelu <alpha = 0.3> (c)",
+        "b = BatchNormalization(a, gamma, beta, mean, var) y = HardSwish(b)",
+        "y = Clip(a, , high)",
+        "b = Sigmoid(a) y = Mul(b, a)",
+        "y = Sigmoid(a)",
+        "y = HardSigmoid <alpha = 0.4, beta = 0.3> (a)",
+    ],
+)
+def test_constants_and_activations_fold_into_a_dense_layer(lower, steps):
+    body = f"a = Gemm <alpha = 0.5, beta = 2.0> (x, w, k) {steps}"
+    lowering = lower(body, "float[3, 20] x", w=(20, 8), k=(8,), high=np.float32(0.2), **NORM)
+    assert (lowering.ops, lowering.generic) == (["dense"], [])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "b = Relu(a) y = Mul(b, k)",
+        "b = Add(a, x) y = Mul(b, k)",
+        "b = Relu(a) y = Add(b, x)",
+        "y = Add(a, a)",
+        "b = Relu(a) c = Sigmoid(b) y = Mul(b, c)",
+        "b = Relu(a) y = HardSwish(b)",
+        "b = Sigmoid(a) c = Mul(a, b) y = Add(b, c)",
+        "y = Div(k, a)",
+        "y = Add(a, per_row)",
+        "y = Mul(a, per_row)",
+        "y = Clip(a, high, low)",
+    ],
+)
+def test_what_must_not_be_folded_stays_right(lower, steps):
+    bounds = {"high": np.float32(0.2), "low": np.float32(-0.2)}
+    body = f"a = MatMul(x, w) {steps}"
+    assert lower(body, "float[8, 8] x", w=(8, 8), k=POSITIVE, per_row=(8, 1), **bounds).generic
+
+
+def test_branches_write_straight_into_their_concatenation(lower):
+    body = f"""
+        s = Conv(x, w1)
+        a = Conv(s, w5)
+        b = Conv {SAME} (s, w3)
+        c = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (s)
+        inner = Concat <axis = 1> (b, c)
+        all = Concat <axis = 1> (a, inner)
+        y = Conv(all, last)
+    """
+    weights = {"w1": (8, 8, 1, 1), "w5": (5, 8, 1, 1), "w3": (9, 8, 3, 3), "last": (4, 22, 1, 1)}
+    lowering = lower(body, **weights)
+    assert "scale" not in lowering.ops
+    assert [kernel.operand_pitches[-1] for kernel in lowering.kernels] == [8, 22, 22, 22, 4]
+
+
+def test_growing_concatenations_share_one_buffer(lower):
+    body = f"""
+        a = Conv(x, w8)
+        b = Conv {SAME} (a, w3)
+        ab = Concat <axis = 1> (a, b)
+        c = Conv(ab, w16)
+        abc = Concat <axis = 1> (a, b, c)
+        y = AveragePool <kernel_shape = [2, 2]> (abc)
+    """
+    lowering = lower(body, w8=(8, 8, 1, 1), w3=(8, 8, 3, 3), w16=(3, 16, 1, 1))
+    assert lowering.ops == ["conv2d", "conv2d", "conv2d", "avg_pool2d"]
+    assert not any("concat" in symbol for symbol in lowering.generic)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "y = Concat <axis = 1> (a, a, x)",
+        "b = Tanh(a) y = Concat <axis = 1> (a, b)",
+        "b = Conv(a, w) c = Concat <axis = 1> (a, b) d = Concat <axis = 1> (b, a) y = Sub(c, d)",
+        "b = Conv(a, w) y = Concat <axis = 2> (a, b)",
+        "b = Conv(a, w) y = Concat <axis = 0> (a, b)",
+        "b = Conv(a, w) c = Add(b, a) d = Concat <axis = 1> (c, a) y = Relu(d)",
+        "b = Flatten(a) c = Flatten(x) y = Concat <axis = -1> (b, c)",
+    ],
+)
+def test_awkward_concatenations_stay_right(lower, steps):
+    assert "conv2d" in lower(f"a = Conv(x, w) {steps}", w=(8, 8, 1, 1)).ops
+
+
+def test_a_long_chain_reuses_its_memory(lower):
+    layers = " ".join(f"c{i} = Conv(v{i}, w) v{i + 1} = Add(c{i}, v{i})" for i in range(12))
+    lowering = lower(f"v0 = Conv(x, w) {layers} y = Relu(v12)", w=(8, 8, 1, 1))
+    assert lowering.program.arena_size <= 2 * (2 * 8 * 9 * 11 * 4)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        'Conv <auto_pad = "SAME_UPPER", strides = [2, 2]> (x, w)',
+        'Conv <auto_pad = "SAME_LOWER", strides = [2, 3]> (x, w)',
+        "Conv <pads = [0, 1, 2, 3], dilations = [2, 1], group = 2> (x, half)",
+        "Conv <group = 8> (x, doubling)",
+        'MaxPool <auto_pad = "SAME_LOWER", kernel_shape = [2, 2], strides = [2, 2]> (x)',
+        "MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)",
+        "MaxPool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1> (x)",
+        "MaxPool <kernel_shape = [2, 3], dilations = [2, 2]> (x)",
+        "AveragePool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)",
+        "AveragePool <kernel_shape = [3, 3], pads = [1, 0, 1, 2], count_include_pad = 1> (x)",
+        "AveragePool <kernel_shape = [4, 4], strides = [2, 2], pads = [1, 1, 1, 1], "
+        "ceil_mode = 1, count_include_pad = 1> (x)",
+        "GlobalMaxPool(x)",
+        "ReduceMean <keepdims = 0> (x, axes)",
+        "BatchNormalization(x, gamma, beta, mean, var)",
+        "MatMul(x, matrix)",
+        "MatMul(x, stack)",
+    ],
+)
+def test_operator_runs_on_a_template(lower, node):
+    weights = {"w": (4, 8, 2, 4), "half": (6, 4, 3, 2), "doubling": (16, 1, 3, 3)}
+    matrices = {"matrix": (11, 5), "stack": (2, 8, 11, 5), "axes": ints(-1, -2)}
+    assert len(lower(f"y = {node}", **weights, **matrices, **NORM).kernels) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax <axis = 1> (x)",
+        "y = LogSoftmax(x)",
+        "a = Reshape(x, wide) y = Softmax(a)",
+        "a = Reshape(x, wide) y = LayerNormalization(a, row, row)",
+        "y = ReduceSum(x)",
+        "a = ArgMax <axis = 1> (x) y = Cast <to = 1> (a)",
+        "a, b = Split <axis = 1, num_outputs = 2> (x) y = Mul(a, b)",
+        "y = Slice(x, one, three, one)",
+        'y = Pad <mode = "reflect"> (x, pads)',
+        'y = Resize <mode = "linear"> (x, , scales)',
+        "y = ConvTranspose <strides = [2, 2]> (x, w)",
+        "y = InstanceNormalization(x, gamma, beta)",
+        "y = LRN <size = 3> (x)",
+        "y = CumSum(x, axis)",
+        "y, i = TopK(x, three)",
+        "a = Erf(x) y = PRelu(a, slope)",
+        "y = Identity(x)",
+    ],
+)
+def test_operator_without_a_template(lower, body):
+    constants = {
+        "wide": ints(11, 144),
+        "one": ints(1),
+        "three": ints(3),
+        "axis": np.int64(2),
+        "pads": ints(0, 0, 1, 2, 0, 0, 2, 1),
+        "scales": np.float32([1, 1, 2, 2]),
+    }
+    weights = {"row": (144,), "w": (8, 4, 2, 2), "slope": (8, 1, 1)}
+    assert lower(body, **constants, **weights, **NORM).kernels == []
+
+
+def test_old_opsets_are_upgraded(lower):
+    body = "a = Conv(x, w) b = Clip <min = 0.0, max = 0.5> (a) y = Softmax(b)"
+    assert lower(body, opset=9, w=(8, 8, 3, 3)).kernels[0].tail.activation.kind == "clip"
+
+
+def test_a_shape_that_depends_on_the_data_is_refused_by_node(lower):
+    with pytest.raises(InputError, match=r"NonZero.*make_y"):
+        lower("y = NonZero(x)", outputs="int64[] y")
+
+
+def test_generic_kernels_are_threaded_and_vectorised(cpu):
+    import tvm
+    from tvm import te, topi
+
+    from tvmbench.kernels.cpu import generic
+
+    x = te.placeholder((96, 256), name="x")
+    for result in (topi.nn.softmax(x), topi.transpose(x), topi.sum(x, axis=0), topi.exp(x)):
+        function = generic.schedule(te.create_prim_func([x, result]), cpu)
+        text = tvm.IRModule.from_expr(function).script()
+        assert "T.parallel" in text
+        assert "T.vectorized" in text

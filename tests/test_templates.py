@@ -1,0 +1,238 @@
+"""Every template, on drawn shapes, knobs, tails and devices, against the NumPy reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import tvm
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from tvm import te, topi
+
+from tvmbench.accuracy import KERNEL_TOLERANCE, relative_error
+from tvmbench.devices.cpu import Cpu, supported_isas
+from tvmbench.kernels import catalog, reference
+from tvmbench.kernels.build import build
+from tvmbench.kernels.cpu import cook_toom, generic
+from tvmbench.kernels.cpu.pieces import Pieces
+from tvmbench.runtime import native
+from tvmbench.tuning.measure import check
+from tvmbench.workloads import Activation, BatchMatmul, Conv, Dense, Kernel, Pool, Scale, Tail
+
+sizes = st.integers
+channels = st.one_of(sizes(1, 40), st.sampled_from([16, 48, 64, 70, 131, 192]))
+activations = st.sampled_from(
+    [
+        None,
+        Activation("relu"),
+        Activation("clip", -0.5, 0.75),
+        Activation("leaky_relu", 0.1),
+        Activation("hard_sigmoid", 0.2, 0.5),
+        Activation("hard_swish"),
+        Activation("sigmoid"),
+        Activation("silu"),
+    ]
+)
+# Small caches make the templates split their reductions at these small sizes.
+cpus = st.builds(
+    Cpu,
+    name=st.just("test"),
+    isa=st.sampled_from(supported_isas()),
+    threads=st.sampled_from([1, 2, 3, 4]),
+    l1_bytes=st.sampled_from([2 << 10, 32 << 10]),
+    l2_bytes=st.sampled_from([64 << 10, 1 << 20]),
+)
+
+
+def pairs(low, high):
+    return st.tuples(sizes(low, high), sizes(low, high))
+
+
+@st.composite
+def windows(draw, kernel=None, steps=3, padding_within_window=False):
+    kernel = draw(pairs(1, 5) if kernel is None else kernel)
+    dilation, stride = draw(pairs(1, min(steps, 2))), draw(pairs(1, steps))
+    most = [taps - 1 if padding_within_window else 3 for taps in kernel]
+    padding = tuple(draw(sizes(0, most[axis])) for axis in (0, 1, 0, 1))
+    height, width = (
+        (kernel[axis] - 1) * dilation[axis] + 1 + draw(sizes(-padding[axis], 22)) for axis in (0, 1)
+    )
+    assume(height > 0 and width > 0)
+    window = {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": padding}
+    return {"batch": draw(sizes(1, 3)), "height": height, "width": width, **window}
+
+
+@st.composite
+def direct_convs(draw):
+    groups = draw(st.sampled_from([1, 1, 2, 3]))
+    per_group = {"channels": groups * draw(channels), "filters": groups * draw(channels)}
+    planar = groups == 1 and draw(st.booleans())
+    return Conv(groups=groups, planar=planar, **per_group, **draw(windows()))
+
+
+@st.composite
+def winograd_convs(draw):
+    kernel = st.one_of(st.just((3, 3)), st.sampled_from([(5, 5), (1, 7), (7, 1), (3, 1), (2, 4)]))
+    window = draw(windows(kernel, steps=1))
+    return Conv(channels=8 + draw(channels), filters=8 + draw(channels), **window)
+
+
+any_window = st.one_of(pairs(1, 5), st.tuples(sizes(1, 14), sizes(12, 14)))
+
+
+@st.composite
+def depthwise_convs(draw):
+    count = 1 + draw(channels)
+    return Conv(channels=count, filters=count, groups=count, **draw(windows(any_window)))
+
+
+@st.composite
+def pools(draw):
+    window = draw(windows(any_window, padding_within_window=True))
+    op = draw(st.sampled_from(["max_pool2d", "avg_pool2d"]))
+    counted = tuple(draw(sizes(0, most)) for most in window["padding"])
+    work = Pool(op=op, channels=draw(channels), counted_padding=counted, **window)
+    assume(work.height >= work.dilation[0] and work.width >= work.dilation[1])  # no empty window
+    return work
+
+
+WORKLOADS = {
+    "direct": direct_convs(),
+    "pointwise": st.builds(
+        Conv,
+        batch=sizes(1, 2),
+        height=sizes(1, 15),
+        width=sizes(1, 15),
+        channels=channels,
+        filters=channels,
+    ),
+    "winograd": winograd_convs(),
+    "depthwise": depthwise_convs(),
+    "dense": st.builds(Dense, rows=sizes(1, 40), depth=sizes(1, 600), columns=channels),
+    "batch_matmul": st.builds(
+        BatchMatmul, batch=sizes(1, 5), rows=sizes(1, 40), depth=channels, columns=channels
+    ),
+    "pooling": pools(),
+    "scale": st.builds(Scale, rows=sizes(1, 50), channels=channels),
+}
+
+
+@st.composite
+def cases(draw, template, devices=cpus):
+    work, cpu = draw(WORKLOADS[template]), draw(devices)
+    kernel = Kernel(work, Tail(draw(st.booleans()), draw(activations)))
+    if draw(st.booleans()):
+        gaps = [draw(sizes(0, 20)) for _ in kernel.operand_pitches]
+        gaps[0] *= not getattr(work, "planar", False)
+        kernel = replace(kernel, pitches=tuple(np.add(kernel.operand_pitches, gaps).tolist()))
+    space = list(catalog.TEMPLATES[template].space(work, cpu))
+    assume(space)
+    return kernel, draw(st.randoms()).choice(space), cpu
+
+
+def test_every_template_is_drawn():
+    assert WORKLOADS.keys() == catalog.TEMPLATES.keys()
+
+
+@pytest.mark.parametrize("template", WORKLOADS)
+@given(data=st.data())
+def test_template_matches_reference(template, data):
+    kernel, schedule, cpu = data.draw(cases(template))
+    assert check(kernel, (schedule, build(kernel, schedule, cpu)), cpu) <= KERNEL_TOLERANCE
+
+
+@pytest.mark.parametrize("template", WORKLOADS)
+@given(data=st.data())
+def test_packed_size_and_estimate(template, data):
+    kernel, schedule, cpu = data.draw(cases(template))
+    _, constants = reference.random_operands(kernel)
+    assert schedule.pack(kernel.work, cpu, constants).size == schedule.packed_size(kernel.work, cpu)
+    assert 0 < schedule.cost(kernel.work, cpu).cycles < np.inf
+    assert catalog.find(kernel.work, cpu, template, schedule.knobs) == schedule
+
+
+IMAGE = {"batch": 1, "height": 15, "width": 17, "channels": 40}
+EXAMPLES = {
+    "direct": Conv(**IMAGE, filters=70, kernel=(3, 3), stride=(2, 2), padding=(1, 1, 1, 1)),
+    "pointwise": Conv(**IMAGE, filters=70),
+    "winograd": Conv(**IMAGE, filters=70, kernel=(3, 3)),
+    "depthwise": Conv(**IMAGE, filters=40, groups=40, kernel=(3, 3)),
+    "dense": Dense(rows=3, depth=100, columns=70),
+    "batch_matmul": BatchMatmul(batch=2, rows=9, depth=33, columns=70),
+    "pooling": Pool(op="avg_pool2d", **IMAGE, kernel=(3, 3)),
+    "scale": Scale(rows=9, channels=70),
+}
+X86_64, AARCH64 = 62, 183  # ELF machine numbers
+
+
+@pytest.mark.parametrize("template", WORKLOADS)
+@pytest.mark.parametrize(
+    ("isa", "machine"), [("avx512", X86_64), ("avx2", X86_64), ("neon", AARCH64)]
+)
+def test_template_builds_for_every_instruction_set(template, isa, machine):
+    cpu, work = Cpu(name="test", isa=isa, threads=2), EXAMPLES[template]
+    schedule = next(s for s in catalog.ranked(work, cpu) if s.template == template)
+    built = build(Kernel(work, Tail(True, Activation("relu"))), schedule, cpu)
+    assert built.code[:4] == b"\x7fELF"
+    assert int.from_bytes(built.code[18:20], "little") == machine
+    assert built.symbol.encode() in built.code
+
+
+@given(work=st.one_of(direct_convs(), depthwise_convs()))
+def test_reference_convolution_matches_pytorch(work):
+    kernel = Kernel(work)
+    (x,), (weights, bias) = reference.random_operands(kernel)
+    top, left, bottom, right = work.padding
+    image = torch.from_numpy(x if work.planar else x.transpose(0, 3, 1, 2))
+    expected = torch.nn.functional.conv2d(
+        torch.nn.functional.pad(image, (left, right, top, bottom)),
+        *map(torch.from_numpy, (weights, bias)),
+        stride=work.stride,
+        dilation=work.dilation,
+        groups=work.groups,
+    )
+    actual = reference.compute(kernel, [x], [weights, bias])
+    assert relative_error([actual], [expected.permute(0, 2, 3, 1).numpy()]) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("outputs", "taps"), [(m, r) for r in range(2, 8) for m in range(1, 10 - r)]
+)
+def test_winograd_matrices_give_a_correlation(outputs, taps):
+    rng = np.random.default_rng(0)
+    samples, weights = rng.standard_normal(outputs + taps - 1), rng.standard_normal(taps)
+    f = cook_toom.transforms(outputs, taps)
+    result = f.output @ ((f.weights @ weights) * (f.input @ samples))
+    np.testing.assert_allclose(result, np.correlate(samples, weights), atol=1e-10)
+
+
+@given(total=sizes(1, 300), most=sizes(1, 14), unit=st.sampled_from([1, 8]), multiple=sizes(1, 4))
+def test_pieces_cover_their_axis_evenly(total, most, unit, multiple):
+    pieces = Pieces.of_at_most(total, most, unit, multiple)
+    found = [pieces.size(piece) for piece in range(pieces.count)]
+    assert sum(found) == total
+    assert 0 < min(found) <= max(found) <= pieces.largest <= most * unit
+    assert all(size >= pieces.largest - unit for size in found[:-1])
+
+
+def test_check_notices_a_kernel_that_writes_between_the_rows(cpu):
+    work = Scale(rows=4, channels=8)
+    narrow = Kernel(work, pitches=(12, 12))
+    (schedule,) = catalog.ranked(work, cpu)
+    spilling = build(Kernel(replace(work, channels=9), pitches=(12, 12)), schedule, cpu)
+    assert check(narrow, (schedule, spilling), cpu) == np.inf
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exp_is_right_over_its_whole_range(dtype, cpu):
+    edges = [0, -np.inf, np.inf, np.nan, -200, 200, 88.7, 88.8]
+    x = np.concatenate([edges, np.linspace(-87, 88, 4088)]).astype(dtype)
+    source = te.placeholder(x.shape, dtype, "x")
+    code = generic.build({"exp_test": te.create_prim_func([source, topi.exp(source)])}, cpu)
+    tensors = [tvm.runtime.tensor(x), tvm.runtime.tensor(np.zeros_like(x))]
+    native.link([code])["exp_test"](*tensors)
+    with np.errstate(over="ignore"):
+        expected = np.exp(x.astype(np.float64)).astype(dtype)
+    np.testing.assert_allclose(tensors[1].numpy(), expected, rtol=2.4e-7)
+    assert b"expf\0" not in code

@@ -1,0 +1,3 @@
+from tvmbench.cli.app import main
+
+main()
