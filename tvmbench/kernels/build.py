@@ -29,7 +29,7 @@ exp.install()
 
 
 def build(kernel: Kernel, schedule: Schedule, cpu: Cpu) -> Binary:
-    code = Code(inputs=len(kernel.operand_shapes) - 1)
+    code = Code(inputs=len(kernel.operand_shapes) - 1, threads=cpu.threads)
     schedule.emit(code, kernel, cpu)
     symbol = symbol_of(kernel, schedule, cpu)
     function = code.finish().with_attr("global_symbol", symbol)

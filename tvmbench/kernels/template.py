@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from operator import add
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +26,9 @@ class Cost:
     near: float = 0.0  # moving data from the core's own L2
     far: float = 0.0  # moving data from the shared cache, from other cores or from memory
     stalls: float = 0.0  # waiting for data that nothing asked for in time
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(*map(add, vars(self).values(), vars(other).values()))
 
     @property
     def cycles(self) -> float:

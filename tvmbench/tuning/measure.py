@@ -75,15 +75,15 @@ class Stopwatch:
     """Times kernels in the state in which a network leaves the caches.
 
     Weights come from a pool as large as the network's own, a new part for each call, so they are
-    as far from the core as they will be. Before each call, the threads rewrite the input as the
-    layer before would.
+    as far from the core as they will be. Before each call, the threads rewrite the operands, input
+    last, as the layers before would.
     """
 
     def __init__(self, cpu: Cpu, pool_size: int) -> None:
         self._cpu = cpu
         self._pool, self._pool_size, self._next = _filled(pool_size), pool_size, 0
         self._arena = _filled(0)
-        self._producers: dict[Kernel, Callable[..., None]] = {}
+        self._rewriters: dict[Kernel, Callable[..., None]] = {}
 
     def check(self, kernel: Kernel, candidate: Candidate) -> float:
         return check(kernel, candidate, self._cpu)
@@ -92,15 +92,17 @@ class Stopwatch:
         """Milliseconds for each candidate, from alternating rounds so that drift hits all alike."""
         native.use_threads(self._cpu.threads)
         scratch_size = max(binary.scratch_size for _, binary in candidates)
-        *operands, output, scratch = self._carve([*kernel.operand_sizes, scratch_size])
-        produce_input = self._producer(kernel, operands[0])
+        scratch, *tensors = self._carve([scratch_size, *kernel.operand_sizes])
+        *operands, output = tensors
+        rewrites = [self._rewriter(kernel, i, tensor) for i, tensor in enumerate(tensors)][::-1]
         module = native.link(binary.code for _, binary in candidates)
         functions = [module[binary.symbol] for _, binary in candidates]
         sizes = [schedule.packed_size(kernel.work, self._cpu) for schedule, _ in candidates]
 
         def once(index: int) -> float:
             weights = self._cold_weights(sizes[index])
-            produce_input()
+            for rewrite in rewrites:
+                rewrite()
             start = time.perf_counter()
             functions[index](*operands, weights, scratch, output)
             return 1e3 * (time.perf_counter() - start)
@@ -127,15 +129,15 @@ class Stopwatch:
         self._arena[: ends[-1]] = 0.01  # leftovers could be denormal or NaN
         return [native.tensor(part) for part in np.split(self._arena, ends)[:-1]]
 
-    def _producer(self, kernel: Kernel, operand: object) -> Callable[[], None]:
-        *pixels, channels = kernel.operand_shapes[0]
-        work, pitch = Scale(rows=prod(pixels), channels=channels), kernel.operand_pitches[0]
+    def _rewriter(self, kernel: Kernel, index: int, operand: object) -> Callable[[], None]:
+        *pixels, channels = kernel.operand_shapes[index]
+        work, pitch = Scale(rows=prod(pixels), channels=channels), kernel.operand_pitches[index]
         rewrite = Kernel(work, pitches=(pitch, pitch))
-        if rewrite not in self._producers:
+        if rewrite not in self._rewriters:
             binary = build(rewrite, Scaling(), self._cpu)
-            self._producers[rewrite] = native.link([binary.code])[binary.symbol]
+            self._rewriters[rewrite] = native.link([binary.code])[binary.symbol]
         identity = native.tensor(np.repeat(np.array([1, 0], np.float32), channels))
-        return lambda: self._producers[rewrite](operand, identity, identity, operand)
+        return lambda: self._rewriters[rewrite](operand, identity, identity, operand)
 
     def _cold_weights(self, size: int) -> object:
         size = round_up(size, LINE) + LINE

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from tvmbench.devices.cpu import Cpu
-from tvmbench.kernels.cpu import gemm
-from tvmbench.kernels.cpu.pieces import Pieces, ceil_div, round_up, share
+from tvmbench.kernels.cpu import estimate, gemm
+from tvmbench.kernels.cpu.pieces import Pieces, round_up, share
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import BatchMatmul, Kernel, Workload
@@ -44,14 +44,9 @@ class BatchProduct(Schedule):
 
     def cost(self, work: BatchMatmul, cpu: Cpu) -> Cost:
         tiles, panels, blocking = self._cut(work, cpu)
-        rows, vectors = work.rows / tiles.count, ceil_div(work.columns, cpu.lanes) / panels.count
-        products = blocking.thread_tiles * blocking.thread_panels
-        packing = blocking.thread_panels * work.depth * vectors * cpu.lanes
-        return Cost(
-            arithmetic=products * work.depth * gemm.step_cycles(rows, vectors),
-            overhead=products * (rows * vectors + 10) + packing / gemm.FAR_FLOATS_PER_CYCLE,
-            near=products * work.depth * rows / gemm.NEAR_FLOATS_PER_CYCLE,
-        )
+        width = round_up(work.columns, cpu.lanes) / panels.count
+        rows, depth = work.rows / tiles.count, work.depth
+        return estimate.Product(blocking, rows, width, 1, depth, depth, depth, False).cost(cpu)
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         work = kernel.work
@@ -61,7 +56,7 @@ class BatchProduct(Schedule):
         output = Output.of(code, kernel)
 
         for thread in code.threads(cpu.threads):
-            packed = code.scratch(work.depth * panels.largest, thread, cpu.threads)
+            packed = code.own_scratch(work.depth * panels.largest, thread)
             own_tiles = share(tiles.count, blocking.tile_threads, thread // self.panel_threads)
             for any_panel in blocking.each_panel(code, thread):
                 matrix, panel = any_panel // panels.count, any_panel % panels.count
@@ -77,7 +72,7 @@ class BatchProduct(Schedule):
                         for i in range(0, width, cpu.lanes):
                             value = right.load(step * right_pitch + i, min(cpu.lanes, width - i))
                             packed.store(step * padded + i, value)
-                    for tile in code.loop(*own_tiles, name="tile"):
+                    for tile in code.hot_loop(*own_tiles, name="tile"):
                         row = code.let(matrix * work.rows + tiles.start(tile, code))
                         left = code.inputs[0] + row * left_pitch
                         for rows in tiles.sizes(code, tile):

@@ -5,20 +5,23 @@ TVM's scheduling or simplifying passes. That keeps a build near 50 ms. Templates
 and import nothing of TVM, so their search spaces can be listed without loading it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import tvm
 from tvm import tirx
 
 from tvmbench.kernels.cpu.pieces import LINE, round_up
 
 Expr = Any  # a TensorIR expression, or an int where an index is known now
+Loop = Callable[[Expr, Expr, str], Iterator[Expr]]
 
 # Without this, TVM moves a buffer inside a parallel loop to the heap, where LLVM cannot keep it
 # in registers.
 _ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
+_HOME = 1 << 20  # floats of scratch for each thread
 
 
 def _index(value: Expr) -> Expr:
@@ -62,9 +65,10 @@ class Pointer:
     buffer: Any
     offset: Expr = 0
 
-    def __add__(self, offset: Expr) -> "Pointer":
-        moved = self.offset + offset
-        return Pointer(self.code, self.buffer, self.code.let(moved))
+    def at(self, offset: Expr) -> "Pointer":
+        return Pointer(self.code, self.buffer, self.code.let(self.offset + offset))
+
+    __add__ = at
 
     def load(self, offset: Expr, lanes: int) -> Expr:
         return tirx.BufferLoad(self.buffer, [self._span(offset, lanes)])
@@ -90,14 +94,15 @@ class Pointer:
 class Code:
     """One function under construction: `(*inputs, weights, scratch, output)`, all flat."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, threads: int) -> None:
         names = [*(f"input{i}" for i in range(inputs)), "weights", "scratch", "output"]
         self._parameters = [
             tirx.decl_buffer((1,), "float32", name, data_alignment=4, layout=None) for name in names
         ]
         pointers = [Pointer(self, buffer) for buffer in self._parameters]
         *self.inputs, self.weights, self._scratch, self.output = pointers
-        self.scratch_size = 0
+        self._threads, self._home_used = threads, 0
+        self.scratch_size = threads * _HOME
         self._scopes: list[list[Any]] = [[]]
 
     def finish(self) -> Any:
@@ -107,11 +112,25 @@ class Code:
     def emit(self, statement: Any) -> None:
         self._scopes[-1].append(statement)
 
-    def scratch(self, size: int, thread: Expr = 0, threads: int = 1) -> Pointer:
-        """Reserve `size` floats for each of `threads`, and point at `thread`'s."""
+    def shared_scratch(self, size: int) -> Pointer:
+        """Reserve `size` floats that all threads use."""
+        start = self.scratch_size
+        self.scratch_size += round_up(size, LINE)
+        return self._scratch + start
+
+    def own_scratch(self, size: int, thread: Expr) -> Pointer:
+        """Reserve `size` floats for each thread, and point at `thread`'s.
+
+        Where it fits, this is in the thread's home: the same place in every kernel, and so
+        already in that core's cache and in no other's.
+        """
         size = round_up(size, LINE)
-        start, self.scratch_size = self.scratch_size, self.scratch_size + size * threads
-        return Pointer(self, self._scratch.buffer, self.let(thread * size + start))
+        if self._home_used + size > _HOME:
+            start, stride = self.shared_scratch(size * self._threads), size
+        else:
+            start, stride = self._scratch + self._home_used, _HOME
+            self._home_used += size
+        return start.at(thread * stride)
 
     # Control flow. Each is a generator that yields inside the construct that it emits, so a
     # template writes `for row in code.loop(n):` and the body is traced once.
@@ -144,6 +163,10 @@ class Code:
             bodies.append(self._block(body))
         self.emit(tirx.IfThenElse(condition, *bodies))
 
+    def when(self, condition: Expr) -> Iterator[None]:
+        """An `if` with no `else`."""
+        return (None for taken in self.branch(condition) if taken)
+
     def switch(self, index: Expr, cases: Sequence[tuple[int, Any]]) -> Iterator[Any]:
         """For `(stop, case)` pairs, yield each case where `index` first is below `stop`."""
         (stop, case), *others = cases
@@ -156,6 +179,18 @@ class Code:
             yield vector * lanes, lanes
         if size % lanes:
             yield size - size % lanes, size % lanes
+
+    def hot_loop(self, start: Expr, stop: Expr, name: str) -> Iterator[Expr]:
+        """A loop in a function of its own, for code that needs every register.
+
+        TVM tells LLVM that each loop runs a million times. Deep in a nest LLVM's counts overflow,
+        and it spills the inner loop's sums to keep the outer loops' constants in registers.
+        """
+        with self._scope() as body:
+            yield from self.loop(start, stop, name)
+        self.emit(tirx.AttrStmt(0, "compute_scope", tvm.ir.StringImm(name), self._block(body)))
+        # TVM's debug location stays in that function until the next statement; LLVM rejects that.
+        self.emit(tirx.Bind(tirx.Var("unused", "int64"), _index(0)))
 
     def _for(self, name: str, start: Expr, count: Expr, kind: Any) -> Iterator[Expr]:
         step = tirx.Var(name, "int64")
@@ -187,6 +222,8 @@ class Code:
 
     def register(self, lanes: int) -> Register:
         return Register(self, lanes)
+
+    lanes = staticmethod(_lanes)
 
     @staticmethod
     def constant(value: float, lanes: int) -> Expr:

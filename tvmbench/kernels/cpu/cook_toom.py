@@ -47,7 +47,7 @@ def transforms(outputs: int, taps: int) -> Transforms:
     )
 
 
-def apply(code: Code, matrix: np.ndarray, values: Sequence[Expr], lanes: int) -> list[Expr]:
+def apply(code: Code, matrix: np.ndarray, values: Sequence[Expr]) -> list[Expr]:
     """`matrix @ values`, sharing the work between the points p and -p.
 
     Their columns in an output transform differ only in the sign of every other entry, so one sum
@@ -62,7 +62,7 @@ def apply(code: Code, matrix: np.ndarray, values: Sequence[Expr], lanes: int) ->
     pairs = _mirrored(matrix)
     for i in pairs:
         matrix[i : i + 2] = [[0.5, 0.5], [0.5, -0.5]] @ matrix[i : i + 2]
-    results = [code.let(_weighted_sum(code, row, values, lanes)) for row in matrix]
+    results = [code.let(_weighted_sum(code, row, values)) for row in matrix]
     for i in pairs:
         even, odd = results[i : i + 2]
         results[i : i + 2] = even + odd, even - odd
@@ -80,13 +80,14 @@ def _mirrored(rows: np.ndarray) -> list[int]:
     ]
 
 
-def _weighted_sum(code: Code, factors: np.ndarray, values: Sequence[Expr], lanes: int) -> Expr:
+def _weighted_sum(code: Code, factors: np.ndarray, values: Sequence[Expr]) -> Expr:
     terms = [
         (float(factor), value) for factor, value in zip(factors, values, strict=True) if factor
     ]
     (factor, total), *rest = sorted(
         terms, key=lambda term: term[0] != 1
     )  # start without a multiply
+    lanes = code.lanes(total)
     if factor != 1:
         total = total * code.constant(factor, lanes)
     for factor, value in rest:

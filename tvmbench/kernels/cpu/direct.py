@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tvmbench.devices.cpu import Cpu
-from tvmbench.kernels.cpu import gemm
+from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, ceil_div, round_up
 from tvmbench.kernels.cpu.tail import Output
@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Expr, Pointer
 
 PREFETCH_WEIGHTS, PREFETCH_OUTPUT = 1, 2
+
+# For the estimate, in cycles:
+_LOOP = 2.0  # to enter a loop
+_OUTPUT_PREFETCH = 0.02  # for each float
+_SCATTER = 0.1
+_HID = 0.5
 
 
 @lru_cache(maxsize=1024)
@@ -91,43 +97,35 @@ class Direct(Schedule):
 
     def cost(self, work: Conv | Dense, cpu: Cpu) -> Cost:
         conv = _as_lines(work)
-        blocking, depth = self._blocking(conv, cpu), _depth(conv)
-        rows = conv.out_pixels / blocking.tiles
-        width = _padded_filters(conv, cpu) * conv.groups / blocking.panels
-        vectors = width / cpu.lanes
-        products = blocking.thread_tiles * blocking.thread_panels
-        l1, l2 = cpu.l1_bytes / 4, cpu.l2_bytes / 4
-
-        pixel_input = conv.channels * min(prod(conv.stride), prod(conv.kernel))
-        inputs = blocking.thread_tiles * rows * pixel_input
-        outputs = products * rows * width
-        weights = blocking.thread_panels * depth * width
-        block_input, run = inputs / blocking.blocks, depth * width / self.chunks
-        input_passes = blocking.thread_panels / conv.groups
-        reloaded_weights = weights * (blocking.blocks - 1) * _missing(weights + block_input, l2)
-        reloaded_inputs = inputs * max(input_passes - 1, 0) * _missing(block_input + 2 * run, l2)
-        cold = weights / gemm.MEMORY_FLOATS_PER_CYCLE
-        cold += reloaded_weights / gemm.FAR_FLOATS_PER_CYCLE
-        streamed = (inputs + reloaded_inputs + outputs) / gemm.FAR_FLOATS_PER_CYCLE
-        near = products * depth * (width * _missing(run, l1) + rows * _missing(block_input, l1))
-
-        # A panel's pieces of the output lie a pixel apart, which the hardware does not foresee.
-        scattered = outputs * _missing(outputs / blocking.blocks, l1) * (blocking.panels > 1)
-        hidden_cold = 0.9 if self.prefetch & PREFETCH_WEIGHTS else 0.4
-        hidden_output = 0.9 if self.prefetch & PREFETCH_OUTPUT else 0.7
-        window_loops = conv.kernel[0] * (conv.channels if conv.planar else 1)
-        per_product = self.chunks * (1.2 * rows * vectors + 10 + 2 * window_loops)
-        per_product += rows * ceil_div(int(width), LINE) * 0.3 * (self.prefetch >= PREFETCH_OUTPUT)
-        per_product += depth * 0.1 * (self.prefetch & PREFETCH_WEIGHTS)
-        padding = inputs / gemm.FAR_FLOATS_PER_CYCLE * (conv.padding != NO_PADDING)
-        return Cost(
-            arithmetic=products * depth * gemm.step_cycles(rows, vectors),
-            overhead=products * per_product + padding,
-            near=near / gemm.NEAR_FLOATS_PER_CYCLE,
-            far=cold + streamed,
-            stalls=cold * (1 - hidden_cold)
-            + scattered / gemm.FAR_FLOATS_PER_CYCLE * (1 - hidden_output),
+        blocking = self._blocking(conv, cpu)
+        multiply = estimate.Product(
+            blocking,
+            rows=conv.out_pixels / blocking.tiles,
+            width=_padded_filters(conv, cpu) * conv.groups / blocking.panels,
+            runs=self.chunks,
+            steps=_depth(conv) // self.chunks,
+            pitch=conv.stride[1] * (1 if conv.planar else conv.channels),
+            row_size=conv.channels / conv.groups * min(prod(conv.stride), prod(conv.kernel)),
+            prefetch=bool(self.prefetch & PREFETCH_WEIGHTS),
         )
+        thread_width = blocking.thread_panels * multiply.width
+        inputs = multiply.thread_rows * multiply.row_size * conv.groups
+        outputs = multiply.thread_rows * thread_width
+        window_rows = conv.kernel[0] * (conv.channels if conv.planar else 1)
+        overhead = multiply.tiles * window_rows * _LOOP
+        overhead += outputs * _OUTPUT_PREFETCH * bool(self.prefetch & PREFETCH_OUTPUT)
+        overhead += inputs * estimate.FAR * (conv.padding != NO_PADDING)
+        # A panel's pieces of the output lie a pixel apart, which the hardware does not foresee.
+        scattered = outputs * estimate.missing(outputs, cpu.l2_bytes) * LINE / multiply.width
+        stalls = (
+            scattered
+            * _SCATTER
+            * (blocking.panels > 1)
+            * (_HID if self.prefetch & PREFETCH_OUTPUT else 1)
+        )
+        stalls += estimate.exchange(blocking, inputs, outputs, thread_width)
+        around = Cost(0, overhead, far=(inputs + outputs) * estimate.FAR, stalls=stalls)
+        return multiply.cost(cpu) + around
 
     def packed_size(self, work: Conv | Dense, cpu: Cpu) -> int:
         conv = _as_lines(work)
@@ -149,74 +147,92 @@ class Direct(Schedule):
         )
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
-        assert isinstance(kernel.work, Conv | Dense)
-        conv = _as_lines(kernel.work)
-        image = padded_image(code, conv, kernel.operand_pitches[0], cpu)
-        output = Output.of(code, kernel)
-        pixels, panels = self._pixels(conv), self._panels(conv, cpu)
-        blocking = self._blocking(conv, cpu)
-        group_filters, depth = _padded_filters(conv, cpu), _depth(conv)
-        first_panel = code.weights + round_up(conv.groups * group_filters, LINE)
-        steps, chunk_channels = depth // self.chunks, conv.channels // conv.groups // self.chunks
-        window = _window(conv, chunk_channels, image.line, image.pixel, image.channel)
-        pixel_step = conv.stride[1] * image.pixel
-        tile_floats = pixels.largest * panels.largest
+        _Emitter(self, code, kernel, cpu).emit()
 
-        for thread in code.threads(cpu.threads):
-            unfinished = blocking.block_tiles * tile_floats * (self.chunks > 1)
-            partial_sums = code.scratch(unfinished, thread, cpu.threads)
-            for first_tile, stop_tile in blocking.each_block(code, thread):
+
+class _Emitter:
+    def __init__(self, knobs: Direct, code: Code, kernel: Kernel, cpu: Cpu) -> None:
+        assert isinstance(kernel.work, Conv | Dense)
+        self.knobs, self.code, self.cpu = knobs, code, cpu
+        self.conv = conv = _as_lines(kernel.work)
+        self.pixels, self.panels = knobs._pixels(conv), knobs._panels(conv, cpu)
+        self.blocking = knobs._blocking(conv, cpu)
+        self.chunk_channels = conv.channels // conv.groups // knobs.chunks
+        self.image = padded_image(code, conv, kernel.operand_pitches[0], cpu)
+        self.output = Output.of(code, kernel)
+
+    def emit(self) -> None:
+        code, blocking = self.code, self.blocking
+        block_size = blocking.block_tiles * self.pixels.largest * self.panels.largest
+        for thread in code.threads(blocking.threads):
+            unfinished = code.own_scratch(block_size * (self.knobs.chunks > 1), thread)
+            for block in blocking.each_block(code, thread):
                 for any_panel in blocking.each_panel(code, thread):
-                    group, panel = _divmod(code, any_panel, panels.count, conv.groups)
-                    column = code.let(panels.start(panel, code))
-                    packed_column = code.let(group * group_filters + column)
-                    filter_ = code.let(group * (conv.filters // conv.groups) + column)
-                    for width, chunk, tile in (
-                        (width, chunk, tile)
-                        for width in panels.sizes(code, panel)
-                        for chunk in code.loop(self.chunks, name="chunk")
-                        for tile in code.loop(first_tile, stop_tile, name="tile")
-                    ):
-                        padded = round_up(width, cpu.lanes)
-                        run = first_panel + (packed_column * depth + chunk * (steps * padded))
-                        line, piece = _divmod(
-                            code, tile, pixels.count, blocking.tiles // pixels.count
-                        )
-                        sample, y = _divmod(code, line, conv.out_height, conv.batch)
-                        x = code.let(pixels.start(piece, code))
-                        corner = image.start + (
-                            sample * image.sample
-                            + y * (conv.stride[0] * image.line)
-                            + x * pixel_step
-                            + (group * self.chunks + chunk) * (chunk_channels * image.channel)
-                        )
-                        target = output.at(line * conv.out_width + x, filter_)
-                        saved = partial_sums + (tile - first_tile) * tile_floats
-                        ahead = None
-                        if self.prefetch & PREFETCH_WEIGHTS:
-                            ahead = gemm.Lookahead.after(
-                                run, steps, padded, tile - first_tile, blocking.block_tiles
-                            )
-                        for rows in pixels.sizes(code, piece):
-                            sums = gemm.RegisterTile(code, rows, width, cpu.lanes)
-                            for first in code.branch(chunk < 1):
-                                if first:
-                                    sums.load(code.weights + packed_column, pitch=0)
-                                else:
-                                    sums.load(saved, padded)
-                            if self.prefetch & PREFETCH_OUTPUT:
-                                for last in code.branch(chunk >= self.chunks - 1):
-                                    if last:
-                                        sums.prefetch(target)
-                            for step, place in _walk(code, window, corner):
-                                if ahead:
-                                    ahead.step(step)
-                                sums.add_product(place, pixel_step, run + step * padded)
-                            for last in code.branch(chunk >= self.chunks - 1):
-                                if last:
-                                    sums.finish(target)
-                                else:
-                                    sums.spill(saved, padded)
+                    group, panel = _divmod(code, any_panel, self.panels.count, self.conv.groups)
+                    column = code.let(self.panels.start(panel, code))
+                    for width in self.panels.sizes(code, panel):
+                        self._block_times_panel(block, group, column, width, unfinished)
+
+    def _block_times_panel(
+        self, block: gemm.Block, group: Expr, column: Expr, width: int, unfinished: Pointer
+    ) -> None:
+        code, conv, knobs, image = self.code, self.conv, self.knobs, self.image
+        group_filters, padded = _padded_filters(conv, self.cpu), round_up(width, self.cpu.lanes)
+        packed_column, steps = group * group_filters + column, _depth(conv) // knobs.chunks
+        bias = code.weights + packed_column
+        panel = code.weights + (
+            round_up(conv.groups * group_filters, LINE) + packed_column * _depth(conv)
+        )
+        pixel_step = conv.stride[1] * image.pixel
+
+        for chunk in code.loop(knobs.chunks, name="chunk"):
+            run = gemm.Run(panel + chunk * (steps * padded), steps, padded)
+            channel = (group * knobs.chunks + chunk) * self.chunk_channels
+            is_last = chunk >= knobs.chunks - 1
+            for tile in code.hot_loop(*block, name="tile"):
+                piece, pixel, corner = self._locate(tile, channel)
+                target = self.output.at(pixel, group * (conv.filters // conv.groups) + column)
+                saved = unfinished + (tile - block.first) * (self.pixels.largest * padded)
+                prefetch = bool(knobs.prefetch & PREFETCH_WEIGHTS)
+                weights = run.reader(tile - block.first, self.blocking.block_tiles, prefetch)
+                for rows in self.pixels.sizes(code, piece):
+                    sums = gemm.RegisterTile(code, rows, width, self.cpu.lanes)
+                    for first in code.branch(chunk < 1):
+                        sums.load(*((bias, 0) if first else (saved, padded)))
+                    for _ in code.when(is_last if knobs.prefetch & PREFETCH_OUTPUT else False):
+                        sums.prefetch(target)
+                    for step, place in _walk(code, self._window(), corner):
+                        sums.add_product(place, pixel_step, weights(step))
+                    for last in code.branch(is_last):
+                        if last:
+                            sums.finish(target)
+                        else:
+                            sums.spill(saved, padded)
+
+    def _locate(self, tile: Expr, channel: Expr) -> tuple[Expr, Expr, Pointer]:
+        """A tile's place in its line, its first output pixel, and that pixel's window's corner."""
+        code, conv, image = self.code, self.conv, self.image
+        line, piece = _divmod(code, tile, self.pixels.count, conv.batch * conv.out_height)
+        sample, y = _divmod(code, line, conv.out_height, conv.batch)
+        x = code.let(self.pixels.start(piece, code))
+        top, left = y * conv.stride[0], x * conv.stride[1]
+        corner = sample * image.sample + top * image.line + left * image.pixel
+        return piece, line * conv.out_width + x, image.start + (corner + channel * image.channel)
+
+    def _window(self) -> list[tuple[int, int]]:
+        """The reduction's loops as (extent, stride), outermost first, merged where they can be."""
+        conv, image = self.conv, self.image
+        spatial = [
+            (conv.kernel[0], conv.dilation[0] * image.line),
+            (conv.kernel[1], conv.dilation[1] * image.pixel),
+        ]
+        across = [(self.chunk_channels, image.channel)]
+        loops: list[tuple[int, int]] = []
+        for extent, stride in across + spatial if conv.planar else spatial + across:
+            if loops and loops[-1][1] == extent * stride:
+                extent *= loops.pop()[0]
+            loops.append((extent, stride))
+        return loops
 
 
 @dataclass(frozen=True)
@@ -246,32 +262,11 @@ def _padded_filters(conv: Conv, cpu: Cpu) -> int:
     return round_up(conv.filters // conv.groups, cpu.lanes)
 
 
-def _missing(working_set: float, cache: float) -> float:
-    return min(max(working_set / cache - 0.5, 0.0), 1.0)
-
-
 def _divmod(code: Code, index: Expr, inner: int, outer: int) -> tuple[Expr, Expr]:
     """Split an index that runs over `outer` times `inner`."""
     if outer == 1:
         return 0, index
     return (index, 0) if inner == 1 else (code.let(index // inner), code.let(index % inner))
-
-
-def _window(
-    conv: Conv, channels: int, line: int, pixel: int, channel: int
-) -> list[tuple[int, int]]:
-    """The reduction's loops as (extent, stride), outermost first, merged where memory runs on."""
-    spatial = [
-        (conv.kernel[0], conv.dilation[0] * line),
-        (conv.kernel[1], conv.dilation[1] * pixel),
-    ]
-    across = [(channels, channel)]
-    loops: list[tuple[int, int]] = []
-    for extent, stride in across + spatial if conv.planar else spatial + across:
-        if loops and loops[-1][1] == extent * stride:
-            extent *= loops.pop()[0]
-        loops.append((extent, stride))
-    return loops
 
 
 def _walk(

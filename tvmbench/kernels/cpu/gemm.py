@@ -6,9 +6,9 @@ A tile times a panel stays in registers for its whole reduction.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,13 +18,6 @@ from tvmbench.kernels.cpu.pieces import LINE, Pieces, ceil_div, round_up, share
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Expr, Pointer
     from tvmbench.kernels.cpu.tail import Output
-
-# A typical core, for the estimates: two vector multiply-adds and two loads a cycle.
-PIPES = 2
-LATENCY = 4
-NEAR_FLOATS_PER_CYCLE = 10
-FAR_FLOATS_PER_CYCLE = 5
-MEMORY_FLOATS_PER_CYCLE = 2.5
 
 _MAX_ROWS = 14
 _MAX_VECTORS = 8
@@ -74,21 +67,35 @@ class RegisterTile:
 
 
 @dataclass(frozen=True)
-class Lookahead:
-    """Fetches the next run of weights into L2, a little in each step of the work on this run."""
+class Run:
+    """Consecutive rows of a packed panel, which each tile of a block goes through in turn."""
 
-    weights: Pointer
-    per_step: int
+    start: Pointer
+    steps: int
+    width: int  # padded to whole vectors
 
-    @classmethod
-    def after(cls, run: Pointer, steps: int, width: int, tile: Expr, tiles: int) -> Lookahead:
-        """For `tile` of the `tiles` that each take `steps` rows of `width` from `run`."""
-        per_step = ceil_div(width, tiles)
-        return cls(run + (tile * (steps * per_step) + steps * width), per_step)
+    def reader(self, tile: Expr, tiles: int, prefetch: bool) -> Callable[[Expr], Pointer]:
+        """A function from a step to its row, for `tile` of a block's `tiles`.
 
-    def step(self, step: Expr) -> None:
-        for line in range(0, self.per_step, LINE):
-            self.weights.prefetch(step * self.per_step + line, level=2)
+        With `prefetch`, each step also asks for a little of the next run, so that all of it has
+        reached L2 when the block is through with this one.
+        """
+        portion = ceil_div(self.width, tiles) if prefetch else 0
+        ahead = self.start + (tile * portion + self.width) * self.steps
+
+        def row(step: Expr) -> Pointer:
+            for line in range(0, portion, LINE):
+                ahead.prefetch(step * portion + line, level=2)
+            return self.start.at(step * self.width)
+
+        return row
+
+
+class Block(NamedTuple):
+    """A range of tiles."""
+
+    first: Expr
+    stop: Expr
 
 
 @dataclass(frozen=True)
@@ -123,12 +130,11 @@ class Blocking:
     def thread_panels(self) -> int:
         return ceil_div(self.panels, self.panel_threads)
 
-    def each_block(self, code: Code, thread: Expr) -> Iterator[tuple[Expr, Expr]]:
-        """Yield the first tile and the stop of each of `thread`'s blocks."""
+    def each_block(self, code: Code, thread: Expr) -> Iterator[Block]:
         first_block = thread // self.panel_threads * self.blocks
         for block in code.loop(self.blocks, name="block"):
             start, stop = share(self.tiles, self.blocks * self.tile_threads, first_block + block)
-            yield code.let(start), code.let(stop)
+            yield Block(code.let(start), code.let(stop))
 
     def each_panel(self, code: Code, thread: Expr) -> Iterator[Expr]:
         part = thread % self.panel_threads
@@ -160,12 +166,6 @@ def block_sizes(tiles: int, most: int) -> list[int]:
     """Powers of two up to `most`, and all of a thread's `tiles` if that is no more."""
     sizes = [size for size in (1, 2, 4, 8, 16, 32, 64) if size <= min(most, tiles * 2 // 3)]
     return [*sizes, tiles] if tiles <= most or not sizes else sizes
-
-
-def step_cycles(rows: float, vectors: float) -> float:
-    """The cycles of one `add_product`: multiply-adds, loads or latency, whichever takes longest."""
-    loads = rows + vectors
-    return max(rows * vectors / PIPES, loads / PIPES, LATENCY) + 0.02 * loads + 0.1
 
 
 def pack_panels(matrix: np.ndarray, panels: Pieces) -> Iterator[np.ndarray]:

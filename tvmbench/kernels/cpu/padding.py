@@ -41,7 +41,7 @@ def _copy_with_border(
 ) -> Pointer:
     top, left, _, right = conv.padding
     line_size = conv.padded_width * channels
-    copy = code.scratch(conv.batch * planes * conv.padded_height * line_size)
+    copy = code.shared_scratch(conv.batch * planes * conv.padded_height * line_size)
     runs, run_size = (1, conv.width * channels) if pitch == channels else (conv.width, channels)
 
     def zero(target: Pointer, pixels: int) -> None:

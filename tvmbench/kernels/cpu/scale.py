@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from tvmbench.devices.cpu import Cpu
-from tvmbench.kernels.cpu import gemm
+from tvmbench.kernels.cpu import estimate
 from tvmbench.kernels.cpu.pieces import share
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.template import Cost, Schedule
@@ -28,7 +28,7 @@ class Scaling(Schedule):
 
     def cost(self, work: Scale, cpu: Cpu) -> Cost:
         floats = work.rows * work.channels / cpu.threads
-        return Cost(arithmetic=floats / cpu.lanes, far=2 * floats / gemm.FAR_FLOATS_PER_CYCLE)
+        return Cost(arithmetic=floats / cpu.lanes, far=2 * floats * estimate.FAR)
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         work = kernel.work

@@ -15,16 +15,24 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from tvmbench.devices.cpu import Cpu
-from tvmbench.kernels.cpu import gemm
+from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.pieces import Pieces, ceil_div, share
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import Conv, Kernel, Pool, Workload
 
 if TYPE_CHECKING:
-    from tvmbench.kernels.cpu.code import Code, Expr, Pointer
+    from tvmbench.kernels.cpu.code import Code, Expr, Loop, Pointer
 
 _MAX_UNROLLED_TAPS = 11  # wider windows, such as a global pool's, are walked by a loop
+
+# For the estimate, in cycles:
+_TILE = 8.0
+_JUMP = 0.5
+_JUMP_FIRST = 0.2
+_JUMP_LONG = 0.05
+_ALIAS = 0.2
+_FOREIGN = 0.1
 
 
 class _Pixel(NamedTuple):
@@ -77,63 +85,67 @@ class Window(Schedule):
         rows, taps = work.kernel
         columns = min((pixels - 1) * work.stride[1] + taps, pixels * taps)
         loads = (columns + taps * isinstance(work, Conv)) * vectors
-        row_cycles = max(pixels * vectors * taps, loads) / gemm.PIPES
+        row_cycles = max(pixels * vectors * taps, loads) / estimate.PIPES
         outputs = count * pixels * vectors * cpu.lanes
-        traffic = outputs * (1 + prod(work.stride)) / gemm.FAR_FLOATS_PER_CYCLE
+        traffic = outputs * (1 + prod(work.stride))
+        # A tile that takes a few channels of many pixels jumps about in memory.
+        jumps = count * rows * columns * (panels.count > 1)
+        stalls = jumps * (_JUMP + _JUMP_FIRST * self.channels_first + _JUMP_LONG * columns)
+        stalls += count * rows * _ALIAS * vectors * estimate.crowding(columns * rows, work.channels)
+        stalls += traffic * _FOREIGN * (1 - 1 / self.channel_threads)
         return Cost(
-            arithmetic=count * rows * max(row_cycles, taps * gemm.LATENCY),
-            overhead=count * (pixels * vectors + 8),
-            near=count * rows * loads * cpu.lanes / gemm.NEAR_FLOATS_PER_CYCLE,
-            far=traffic,
-            # Sharing out channels leaves each thread reading lines that another one wrote.
-            stalls=traffic * (0.5 * (self.channel_threads > 1) + 0.1 * self.channels_first),
+            arithmetic=count * rows * max(row_cycles, taps * estimate.LATENCY),
+            overhead=count * (pixels * vectors + _TILE),
+            near=count * rows * loads * cpu.lanes * estimate.NEAR,
+            far=traffic * estimate.FAR * estimate.missing(traffic, cpu.l2_bytes),
+            stalls=stalls,
         )
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         work = kernel.work
         assert isinstance(work, Conv | Pool)
-        pitch, output = kernel.operand_pitches[0], Output.of(code, kernel)
-        panels, line_threads = self._panels(work, cpu), cpu.threads // self.channel_threads
+        pitch, line_threads = kernel.operand_pitches[0], cpu.threads // self.channel_threads
 
         for thread in code.threads(cpu.threads):
             lines = share(
                 work.batch * work.out_height, line_threads, thread // self.channel_threads
             )
-            own_panels = share(panels.count, self.channel_threads, thread % self.channel_threads)
             for line in code.loop(*lines, name="line"):
-                sample, y = code.let(line // work.out_height), code.let(line % work.out_height)
+                sample, y = line // work.out_height, line % work.out_height
                 top = code.let(y * work.stride[0] - work.padding[0])
+                first_row, stop_row = map(code.let, _inside(code, work, 0, top, work.height))
                 image = code.inputs[0] + (sample * work.height + top) * (work.width * pitch)
-                out_line = output.at(line * work.out_width, 0)
-                for (x, tile), (channel, width) in self._tiles(code, work, panels, own_panels):
-                    sums = WindowTile(code, work, tile, width, cpu.lanes)
-                    sums.start(code.weights + channel)
-                    for row in code.loop(*rows_inside(code, work, top), name="row"):
-                        left = (
-                            row * (work.dilation[0] * work.width)
-                            + x * work.stride[1]
-                            - work.padding[1]
-                        )
-                        sums.add_row(
-                            image + (left * pitch + channel), pitch, code.weights + channel, row
-                        )
-                    sums.finish(out_line.at(x, channel), top)
+                output = Output.of(code, kernel).at(line * work.out_width, 0)
+                for (x, pixels), (channel, width) in self._tiles(code, work, cpu, thread):
+                    sums = _Tile(code, work, pixels, width, cpu.lanes)
+                    weights, left = code.weights + channel, x * work.stride[1] - work.padding[1]
+                    sums.start(weights)
+                    for row in code.loop(first_row, stop_row, name="row"):
+                        corner = (row * (work.dilation[0] * work.width) + left) * pitch + channel
+                        sums.add_row(image + corner, pitch, weights, row)
+                    sums.finish(output.at(x, channel), top)
 
     def _tiles(
-        self, code: Code, work: Conv | Pool, panels: Pieces, own_panels: tuple[Expr, Expr]
+        self, code: Code, work: Conv | Pool, cpu: Cpu, thread: Expr
     ) -> Iterator[tuple[tuple[Expr, tuple[_Pixel, ...]], tuple[Expr, int]]]:
         """One line's tiles in this schedule's order: (column, pixels) and (channel, width)."""
+        panels = self._panels(work, cpu)
+        own = share(panels.count, self.channel_threads, thread % self.channel_threads)
 
-        def channels() -> Iterator[tuple[Expr, int]]:
-            for panel in code.loop(*own_panels, name="panel"):
+        def parts(loop: Loop) -> Iterator[tuple[Expr, int]]:
+            for panel in loop(*own, "panel"):
                 channel = code.let(panels.start(panel, code))
                 yield from ((channel, width) for width in panels.sizes(code, panel))
 
-        if self.channels_first:
-            return (
-                (run, part) for part in channels() for run in pixel_runs(code, work, self.pixels)
-            )
-        return ((run, part) for run in pixel_runs(code, work, self.pixels) for part in channels())
+        def runs(loop: Loop) -> Iterator[tuple[Expr, tuple[_Pixel, ...]]]:
+            x = 0
+            for tile, count in _pixel_runs(code, work, self.pixels):
+                yield from ((code.let(i * len(tile) + x), tile) for i in loop(0, count, "tile"))
+                x += count * len(tile)
+
+        if self.channels_first or panels.count == 1:
+            return ((run, part) for part in parts(code.loop) for run in runs(code.hot_loop))
+        return ((run, part) for run in runs(code.loop) for part in parts(code.hot_loop))
 
 
 @dataclass(frozen=True)
@@ -159,7 +171,7 @@ class Pooling(Window):
         return isinstance(work, Pool)
 
 
-class WindowTile:
+class _Tile:
     """The results for a run of pixels and `width` channels, held in registers."""
 
     def __init__(
@@ -199,7 +211,7 @@ class WindowTile:
             for tap in pixel_taps:
                 users.setdefault(x * work.stride[1] + tap * work.dilation[1], []).append((x, tap))
         for channel, lanes in self._vectors:
-            used = sorted({*taps[0]}.union(*taps)) if isinstance(work, Conv) else []
+            used = sorted(set().union(*taps)) if isinstance(work, Conv) else []
             factors = {t: code.let(weights.load(t * work.channels + channel, lanes)) for t in used}
             for column in sorted(users):  # each cell is loaded once for all windows that hold it
                 cell = code.let(source.load(column * pitch + channel, lanes))
@@ -224,16 +236,8 @@ class WindowTile:
             output.store(x, channel, value, lanes)
 
 
-def rows_inside(code: Code, work: Conv | Pool, top: Expr) -> tuple[Expr, Expr]:
-    """The range of window rows inside the image, for a window that starts on line `top`."""
-    first, stop = _inside(code, work, 0, top, work.height)
-    return code.let(first), code.let(stop)
-
-
-def pixel_runs(
-    code: Code, work: Conv | Pool, length: int
-) -> Iterator[tuple[Expr, tuple[_Pixel, ...]]]:
-    """Yield a line's tiles with their first column. Tiles that are alike share one loop."""
+def _pixel_runs(code: Code, work: Conv | Pool, length: int) -> list[tuple[tuple[_Pixel, ...], int]]:
+    """A line's tiles, each with how many like it come in a row and can share a loop."""
     _, left, _, right = work.counted_padding if isinstance(work, Pool) else work.padding
 
     def pixel(x: int) -> _Pixel:
@@ -241,14 +245,10 @@ def pixel_runs(
         counted = range(*_inside(code, work, 1, start + left, left + work.width + right))
         return _Pixel(range(*_inside(code, work, 1, start, work.width)), len(counted))
 
-    pieces, x = Pieces.of_at_most(work.out_width, length), 0
+    pieces = Pieces.of_at_most(work.out_width, length)
     starts = [pieces.start(piece) for piece in range(pieces.count + 1)]
     tiles = (tuple(map(pixel, range(*ends))) for ends in pairwise(starts))
-    for tile, alike in groupby(tiles):
-        count = len(list(alike))
-        for index in code.loop(count, name="tile"):
-            yield code.let(index * len(tile) + x), tile
-        x += count * len(tile)
+    return [(tile, len(list(alike))) for tile, alike in groupby(tiles)]
 
 
 def _inside(code: Code, work: Conv | Pool, axis: int, start: Expr, size: int) -> tuple[Expr, Expr]:

@@ -1,0 +1,123 @@
+"""The analytic model behind the default schedules: a typical core, and a matrix product on it.
+
+The constants were fitted to timings of random schedules. They describe no chip exactly, and need
+only put schedules in roughly the right order.
+"""
+
+from dataclasses import dataclass
+from math import gcd
+
+from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels.cpu.gemm import Blocking
+from tvmbench.kernels.cpu.pieces import LINE, ceil_div
+from tvmbench.kernels.template import Cost
+
+PIPES = 2  # vector multiply-adds, and loads, in a cycle
+LATENCY = 4
+
+# Cycles to move one float, from:
+NEAR = 0.05  # the core's own L2
+FAR = 0.15  # the shared cache
+MEMORY = 0.35
+NEIGHBOUR = 0.3  # another core's cache
+
+# Cycles for:
+_LOAD = 0.02  # each load in the inner loop, besides its slot
+_PREFETCH = 0.1
+_SUM = 1.0  # starting and storing one register of a tile
+_TILE = 10.0
+_CONFLICT = 0.3  # each step of a row that finds its L1 set full
+
+_L1_SETS, _L1_WAYS = 64, 8
+_UNASKED = 0.7  # the part of a wait that the hardware's own prefetching leaves
+
+
+def missing(working_set: float, cache_bytes: int) -> float:
+    """The fraction of a working set, in floats, that a cache has lost by its next use."""
+    fill = 4 * working_set / cache_bytes
+    return fill**3 / (1 + fill**3)
+
+
+def crowding(rows: float, pitch: int) -> float:
+    """How many of `rows` lines, `pitch` floats apart, find their L1 set already full."""
+    sets = _L1_SETS * LINE // gcd(pitch, _L1_SETS * LINE)
+    return max(rows - sets * _L1_WAYS, 0)
+
+
+def excess(cycles: float, window: float) -> float:
+    """How much of a transfer sticks out of the work that it can hide behind."""
+    return float((cycles**2 + window**2) ** 0.5 - window)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A blocked matrix product. Sizes are in floats, and averages where pieces differ."""
+
+    blocking: Blocking
+    rows: float  # of a register tile
+    width: float
+    runs: int  # of weights in one panel; a tile enters the registers once for each
+    steps: int  # in one run
+    pitch: int  # between a tile's rows in the left matrix
+    row_size: float  # what one row of the left matrix adds to the data in cache
+    prefetch: bool
+
+    @property
+    def tiles(self) -> int:
+        """The register tiles that the busiest thread computes."""
+        return self.blocking.thread_tiles * self.blocking.thread_panels * self.runs
+
+    @property
+    def thread_rows(self) -> float:
+        return self.blocking.thread_tiles * self.rows
+
+    def cost(self, cpu: Cpu) -> Cost:
+        blocking, vectors = self.blocking, self.width / cpu.lanes
+        loads = self.rows + vectors
+        step = max(self.rows * vectors / PIPES, loads / PIPES, LATENCY) + _LOAD * loads
+        arithmetic = self.tiles * self.steps * step
+
+        per_step = _CONFLICT * crowding(self.rows, self.pitch)
+        per_step += (
+            _PREFETCH * self.prefetch * ceil_div(int(self.width), blocking.block_tiles * LINE)
+        )
+        overhead = self.tiles * (self.steps * per_step + _SUM * self.rows * vectors + _TILE)
+
+        run = self.steps * self.width
+        weights = blocking.thread_panels * self.runs * run
+        block = self.thread_rows * self.row_size / blocking.blocks
+        run_misses = min(
+            missing(run + self.rows * self.steps, cpu.l1_bytes) + 1 / blocking.block_tiles, 1
+        )
+        near = self.tiles * (
+            run * run_misses + self.steps * self.rows * missing(block + run, cpu.l1_bytes)
+        )
+
+        # The weights come from memory during the first block, and from the shared cache during
+        # later ones unless they stay in L2. Without prefetching, a block's first tile waits.
+        cold = weights * MEMORY
+        again = weights * (blocking.blocks - 1) * missing(weights + block, cpu.l2_bytes) * FAR
+        window = arithmetic / (blocking.blocks if self.prefetch else blocking.thread_tiles)
+        waits = excess(cold, window) + excess(again, window * (blocking.blocks - 1))
+        evicted = missing(block + run * (1 + self.prefetch), cpu.l2_bytes)
+        rereads = block * blocking.blocks * blocking.thread_panels * evicted * FAR
+        return Cost(
+            arithmetic=arithmetic,
+            overhead=overhead,
+            near=near * NEAR,
+            far=rereads,
+            stalls=waits * (1 if self.prefetch else _UNASKED),
+        )
+
+
+def exchange(blocking: Blocking, inputs: float, outputs: float, thread_width: float) -> float:
+    """Cycles lost where threads share out channels, when their neighbours share out pixels.
+
+    Each then reads lines that another wrote, and hardware prefetching runs past the end of its
+    part of an output pixel, into a part that another is writing.
+    """
+    foreign = 1 - 1 / blocking.panel_threads
+    return foreign * NEIGHBOUR * (inputs + outputs * min(_OVERRUN / thread_width, 1))
+
+
+_OVERRUN = 128.0
