@@ -166,7 +166,7 @@ def test_awkward_concatenations_stay_right(lower, steps):
 def test_a_long_chain_reuses_its_memory(lower):
     layers = " ".join(f"c{i} = Conv(v{i}, w) v{i + 1} = Add(c{i}, v{i})" for i in range(12))
     lowering = lower(f"v0 = Conv(x, w) {layers} y = Relu(v12)", w=(8, 8, 1, 1))
-    assert lowering.program.arena_size <= 2 * (2 * 8 * 9 * 11 * 4)
+    assert lowering.program.arena_size <= 2 * 8192  # two tensors of two pages each
 
 
 @pytest.mark.parametrize(

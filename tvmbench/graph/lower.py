@@ -25,6 +25,8 @@ from tvmbench.graph.program import (
 )
 from tvmbench.kernels.cpu import generic
 
+_ALIGNMENT = 64  # bytes; TVM's own kernels assume it
+
 
 def lower(onnx_path: Path, cpu: Cpu, folder: Path) -> None:
     """Write the program, its constants and its generic kernels into `folder`."""
@@ -75,7 +77,7 @@ class _Placer:
         return Place("arena", self._addresses[root] + tensor.start, root.nbytes - tensor.start)
 
     def _store(self, array: np.ndarray) -> Place:
-        self._constants.write(bytes(-self._constants.tell() % memory.ALIGNMENT))
+        self._constants.write(bytes(-self._constants.tell() % _ALIGNMENT))
         place = Place("constant", self._constants.tell(), array.nbytes)
         self._constants.write(np.ascontiguousarray(array).data)
         return place

@@ -5,8 +5,7 @@ from math import inf
 from tvmbench.graph.calls import Call
 from tvmbench.graph.dataflow import Dataflow, Operation, Tensor
 from tvmbench.kernels.cpu.pieces import round_up
-
-ALIGNMENT = 64  # bytes; TVM's own kernels assume it
+from tvmbench.runtime.memory import PAGE
 
 
 def plan(flow: Dataflow) -> tuple[dict[Tensor, int], int]:
@@ -51,5 +50,5 @@ def _first_gap(taken: list[tuple[int, int]], size: int) -> int:
     for start, stop in taken:
         if address + size <= start:
             break
-        address = max(address, round_up(stop, ALIGNMENT))
+        address = max(address, round_up(stop, PAGE))
     return address

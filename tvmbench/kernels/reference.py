@@ -60,6 +60,11 @@ def _compute(
 
 
 def _convolve(conv: Conv, x: np.ndarray, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    if conv.is_depthwise:
+        taps = zip(
+            _taps(conv, _pad(x, conv.padding, 0)), weights.reshape(conv.channels, -1).T, strict=True
+        )
+        return np.asarray(sum(cells * factors for cells, factors in taps) + bias)
     by_tap = weights.reshape(conv.groups, conv.filters // conv.groups, weights.shape[1], -1)
     total = np.zeros((conv.groups, conv.out_pixels, conv.filters // conv.groups))
     for tap, cells in enumerate(_taps(conv, _pad(x, conv.padding, 0))):

@@ -16,6 +16,7 @@ from tvmbench.kernels.cpu.pieces import LINE, round_up
 from tvmbench.kernels.cpu.scale import Scaling
 from tvmbench.kernels.template import Schedule
 from tvmbench.runtime import memory, native
+from tvmbench.runtime.memory import PAGE
 from tvmbench.workloads import Kernel, Scale
 
 Candidate = tuple[Schedule, Binary]
@@ -123,7 +124,7 @@ class Stopwatch:
         return samples
 
     def _carve(self, sizes: Sequence[int]) -> list[object]:
-        ends = np.cumsum([round_up(size, LINE) + LINE for size in sizes])
+        ends = np.cumsum([round_up(size, PAGE // 4) for size in sizes])
         if ends[-1] > self._arena.size:
             self._arena = _filled(ends[-1])
         self._arena[: ends[-1]] = 0.01  # leftovers could be denormal or NaN

@@ -13,8 +13,9 @@ from tvmbench.kernels.template import Schedule
 from tvmbench.logs.record import Record
 from tvmbench.workloads import Kernel, Workload
 
-REAL_GAIN = 0.015  # a smaller one may be noise, and does not renew a task's promise
+_REAL_GAIN = 0.015  # a smaller one may be noise, and does not renew a task's promise
 _JITTER = 0.03  # noise on the predicted log time, so that near ties all get their turn
+_CONTENDER = 1.15  # times the best
 _NOMINAL_CYCLES_PER_MS = 3e6
 
 
@@ -53,13 +54,19 @@ class Task:
         if schedule == self.best and score == inf:
             self.best = None
         elif record.checked and score < (self.best_ms or inf):
-            if score < (self.best_ms or inf) * (1 - REAL_GAIN):
+            if score < (self.best_ms or inf) * (1 - _REAL_GAIN):
                 self.stale = 0
             self.best = schedule
 
     def fastest(self) -> list[Schedule]:
         """The schedules that ran, checked or not."""
         return sorted((s for s, ms in self.scores.items() if ms < inf), key=self.scores.__getitem__)
+
+    def finalists(self) -> list[Schedule]:
+        """The best, then those close enough to overtake it inside the network."""
+        assert self.best and self.best_ms
+        close = [s for s in self.fastest() if self.scores[s] <= _CONTENDER * self.best_ms]
+        return list(dict.fromkeys([self.best, *close]))
 
     def propose(
         self, predicted: np.ndarray, count: int, rng: np.random.Generator

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tvmbench.runtime.build import Build
 from tvmbench.runtime.executor import Executor
 
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 300
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 2000
 
 T = TypeVar("T")
 
@@ -20,10 +20,6 @@ class Track:
         """Load a network, and return its error against its source."""
         self._entrants[name] = Executor(build)
         return self._entrants[name].error()
-
-    def leave(self, names: Sequence[str]) -> None:
-        for name in names:
-            del self._entrants[name]
 
     def race(self, names: Sequence[str], seconds: float) -> list[list[float]]:
         """Each network's milliseconds, a sample for each round."""

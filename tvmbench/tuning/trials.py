@@ -1,6 +1,7 @@
 """Turns candidates into log records. Whatever a candidate does, it costs one trial."""
 
 from collections.abc import Sequence
+from math import inf
 from statistics import median
 from typing import Any, Self
 
@@ -39,16 +40,20 @@ class Lab:
         outcomes = self._time(task, built)
         task.trials += len(built)
         task.stale += len(built)
-        for schedule in sorted(outcomes, key=lambda s: outcomes[s].score_ms or 0):
+
+        def may_win(schedule: Schedule) -> bool:
+            return (outcomes[schedule].score_ms or inf) < _WORTH_CHECKING * (task.best_ms or inf)
+
+        # The losers are logged at once, so that an interrupted check cannot take them with it.
+        contenders = sorted(filter(may_win, outcomes), key=lambda s: outcomes[s].score_ms or inf)
+        self._record(task, {s: record for s, record in outcomes.items() if s not in contenders})
+        for schedule in contenders:
             record, code = outcomes[schedule], built[schedule]
-            wins = record.score_ms and record.score_ms < _WORTH_CHECKING * (task.best_ms or 1e30)
-            if wins and isinstance(code, Binary):
+            if may_win(schedule) and isinstance(code, Binary):
                 record = self._check(task, schedule, code, record)
-            task.note(schedule, record)
+            self._record(task, {schedule: record})
             if task.best == schedule:
                 self._anchors[task] = {schedule: code}
-            outcomes[schedule] = record
-        self._write(list(outcomes.values()))
 
     def verify(self, task: Task, schedule: Schedule) -> bool:
         """Check a schedule outside the search. If it is wrong, the task and the log learn that."""
@@ -58,8 +63,7 @@ class Lab:
         else:
             record = self._check(task, schedule, code, describe(task.kernel, schedule, self._cpu))
         if record.status != "ok":
-            task.note(schedule, record)
-            self._write([record])
+            self._record(task, {schedule: record})
         return record.status == "ok"
 
     def _time(self, task: Task, built: Built) -> dict[Schedule, Record]:
@@ -96,19 +100,21 @@ class Lab:
         try:
             error = self._call(task, "check", (schedule, code))
         except WorkerError as crash:
-            verdict = {"status": "wrong", "reason": str(crash)}
-        else:
-            wrong = {"status": "wrong", "reason": f"relative error {error:.1e}"}
-            verdict = {} if error <= KERNEL_TOLERANCE else wrong
+            return self._failed(task, schedule, crash)
+        wrong = {"status": "wrong", "reason": f"relative error {error:.1e}"}
+        verdict = {} if error <= KERNEL_TOLERANCE else wrong
         return record.model_copy(update={**verdict, "checked": True})
 
     def _failed(self, task: Task, schedule: Schedule, error: WorkerError) -> Record:
         record = describe(task.kernel, schedule, self._cpu, "failed")
         return record.model_copy(update={"reason": str(error).splitlines()[0]})
 
-    def _write(self, records: list[Record]) -> None:
-        self._log.write(records)
-        self.failures += [f"{r.status}: {r.reason}" for r in records if r.status != "ok"]
+    def _record(self, task: Task, outcomes: dict[Schedule, Record]) -> None:
+        self._log.write(list(outcomes.values()))
+        for schedule, record in outcomes.items():
+            task.note(schedule, record)
+            if record.status != "ok":
+                self.failures.append(f"{record.status}: {record.reason}")
 
     def _call(self, task: Task, method: str, argument: object) -> Any:
         if not self._worker.alive:
@@ -118,7 +124,7 @@ class Lab:
             self._worker.hold("Stopwatch", self._cpu, self.weight_count)
             self._ready = True
         # Far more than any legal schedule needs: a thousand runs, or NumPy's slow reference.
-        timeout = 15 + task.estimate_ms
+        timeout = 15 + task.estimate_ms + sum(task.kernel.operand_sizes) / 1e6
         return self._worker.call(method, task.kernel, argument, timeout=timeout)
 
     @staticmethod

@@ -10,15 +10,17 @@ from statistics import median
 import numpy as np
 
 from tvmbench.compiler.compiler import Compiler, Lowered
+from tvmbench.devices.cpu import Cpu
 from tvmbench.graph.program import TemplateStep
 from tvmbench.logs import ladder
-from tvmbench.logs.record import describe, timed
+from tvmbench.logs.record import Record, describe, timed
 from tvmbench.logs.store import History, Writer
 from tvmbench.progress import KernelStatus, Note, Progress, Stage, TuningStatus
 from tvmbench.tuning.budget import Budget, most_promising
-from tvmbench.tuning.race import Race
+from tvmbench.tuning.race import Outcome, Race
 from tvmbench.tuning.task import Task, make_tasks
 from tvmbench.tuning.trials import Lab
+from tvmbench.workloads import Kernel
 
 _BATCH = 8  # candidates of one kernel that are timed together
 _BUILDS_PER_SECOND = 8  # of one worker, at the least
@@ -50,11 +52,11 @@ def tune(
     name, cpu, kernels = lowered.network.name, compiler.cpu, lowered.program.kernels
     began = budget.clock()
     progress(Stage(f"Timing {name} as it is"))
-    with Lab(compiler, log) as lab, Race(compiler) as race:
+    with Lab(compiler, log) as lab, Race(lowered, compiler) as race:
         start = {w: c.schedule for w, c in ladder.choose(kernels, cpu, history).items()}
         tasks = make_tasks(kernels, start, cpu, history)
         lab.weight_count = min(_weight_count(lowered), _LARGEST_WEIGHT_POOL)
-        before_ms = race.open(lowered, start)
+        before_ms = race.open(start)
         if before_ms is None:
             progress(Note(f"{name}'s outputs are wrong as it is, so every kernel gets checked."))
             for task in tasks:
@@ -64,15 +66,10 @@ def tune(
         progress(Stage(f"Racing the best versions of {name}"))
         outcome = race.finish(tasks, lab, budget)
 
-    chosen = []
-    for task in tasks:
-        times = outcome.kernel_times[task.kernel.work]
-        record = describe(task.kernel, outcome.winner[task.kernel.work], cpu)
-        chosen.append(
-            timed(record, times[:_LOGGED_SAMPLES], median(times), checked=True, chosen=True)
-        )
-        history.setdefault(task.kernel.work, []).append(chosen[-1])
+    chosen = [_chosen(task.kernel, outcome, cpu) for task in tasks]
     log.write(chosen)
+    for record in chosen:  # for the next network, which may share kernels with this one
+        history.setdefault(record.workload, []).append(record)
     if lab.failures:
         reason, _ = Counter(lab.failures).most_common(1)[0]
         progress(Note(f"{len(lab.failures)} candidates were refused, most often as {reason}"))
@@ -108,6 +105,12 @@ def _search(
             progress(_status(name, before_ms, fraction, tasks, budget))
             if budget.search_seconds_left <= 0:
                 break
+
+
+def _chosen(kernel: Kernel, outcome: Outcome, cpu: Cpu) -> Record:
+    schedule = outcome.winner[kernel.work]
+    times, record = outcome.kernel_times[kernel.work, schedule], describe(kernel, schedule, cpu)
+    return timed(record, times[:_LOGGED_SAMPLES], median(times), checked=True, chosen=True)
 
 
 def _replace_if_wrong(task: Task, lab: Lab) -> None:

@@ -29,10 +29,9 @@ if TYPE_CHECKING:
 PREFETCH_WEIGHTS, PREFETCH_OUTPUT = 1, 2
 
 # For the estimate, in cycles:
-_LOOP = 2.0  # to enter a loop
-_OUTPUT_PREFETCH = 0.02  # for each float
-_SCATTER = 0.1
-_HID = 0.5
+_LOOP = 1.5  # to enter a loop
+_OUTPUT_PREFETCH = 0.024  # for each float
+_SCATTER = 0.03  # for each float, in pieces of one cache line; half that when prefetched
 
 
 @lru_cache(maxsize=1024)
@@ -117,12 +116,8 @@ class Direct(Schedule):
         overhead += inputs * estimate.FAR * (conv.padding != NO_PADDING)
         # A panel's pieces of the output lie a pixel apart, which the hardware does not foresee.
         scattered = outputs * estimate.missing(outputs, cpu.l2_bytes) * LINE / multiply.width
-        stalls = (
-            scattered
-            * _SCATTER
-            * (blocking.panels > 1)
-            * (_HID if self.prefetch & PREFETCH_OUTPUT else 1)
-        )
+        scattered *= (blocking.panels > 1) / (2 if self.prefetch & PREFETCH_OUTPUT else 1)
+        stalls = scattered * _SCATTER
         stalls += estimate.exchange(blocking, inputs, outputs, thread_width)
         around = Cost(0, overhead, far=(inputs + outputs) * estimate.FAR, stalls=stalls)
         return multiply.cost(cpu) + around

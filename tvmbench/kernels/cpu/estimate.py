@@ -16,20 +16,21 @@ PIPES = 2  # vector multiply-adds, and loads, in a cycle
 LATENCY = 4
 
 # Cycles to move one float, from:
-NEAR = 0.05  # the core's own L2
+NEAR = 0.096  # the core's own L2
 FAR = 0.15  # the shared cache
-MEMORY = 0.35
-NEIGHBOUR = 0.3  # another core's cache
+MEMORY = 0.51
+NEIGHBOUR = 0.77  # another core's cache
 
 # Cycles for:
-_LOAD = 0.02  # each load in the inner loop, besides its slot
-_PREFETCH = 0.1
-_SUM = 1.0  # starting and storing one register of a tile
-_TILE = 10.0
-_CONFLICT = 0.3  # each step of a row that finds its L1 set full
+_LOAD = 0.069  # each load in the inner loop, besides its slot
+_PREFETCH = 0.028
+_SUM = 3.2  # starting and storing one register of a tile
+_TILE = 8.2
+_CONFLICT = 0.23  # each step of a row that finds its L1 set full
 
 _L1_SETS, _L1_WAYS = 64, 8
-_UNASKED = 0.7  # the part of a wait that the hardware's own prefetching leaves
+_UNASKED = 1.4  # how much longer a wait is when nothing was prefetched
+_OVERRUN = 640  # floats that the hardware fetches past the end of a stream
 
 
 def missing(working_set: float, cache_bytes: int) -> float:
@@ -118,6 +119,3 @@ def exchange(blocking: Blocking, inputs: float, outputs: float, thread_width: fl
     """
     foreign = 1 - 1 / blocking.panel_threads
     return foreign * NEIGHBOUR * (inputs + outputs * min(_OVERRUN / thread_width, 1))
-
-
-_OVERRUN = 128.0

@@ -27,12 +27,10 @@ if TYPE_CHECKING:
 _MAX_UNROLLED_TAPS = 11  # wider windows, such as a global pool's, are walked by a loop
 
 # For the estimate, in cycles:
-_TILE = 8.0
-_JUMP = 0.5
-_JUMP_FIRST = 0.2
-_JUMP_LONG = 0.05
-_ALIAS = 0.2
-_FOREIGN = 0.1
+_JUMP = 0.7  # from one pixel's part to the next's
+_JUMP_FIRST = 0.35  # more, where the rest of that pixel is not read soon
+_ALIAS = 0.6  # for a cell that finds its L1 set full
+_FOREIGN = 0.2  # for a float that another thread wrote, or will read
 
 
 class _Pixel(NamedTuple):
@@ -90,12 +88,12 @@ class Window(Schedule):
         traffic = outputs * (1 + prod(work.stride))
         # A tile that takes a few channels of many pixels jumps about in memory.
         jumps = count * rows * columns * (panels.count > 1)
-        stalls = jumps * (_JUMP + _JUMP_FIRST * self.channels_first + _JUMP_LONG * columns)
+        stalls = jumps * (_JUMP + _JUMP_FIRST * self.channels_first)
         stalls += count * rows * _ALIAS * vectors * estimate.crowding(columns * rows, work.channels)
         stalls += traffic * _FOREIGN * (1 - 1 / self.channel_threads)
         return Cost(
             arithmetic=count * rows * max(row_cycles, taps * estimate.LATENCY),
-            overhead=count * (pixels * vectors + _TILE),
+            overhead=count * (pixels * vectors + 1),
             near=count * rows * loads * cpu.lanes * estimate.NEAR,
             far=traffic * estimate.FAR * estimate.missing(traffic, cpu.l2_bytes),
             stalls=stalls,

@@ -27,10 +27,9 @@ if TYPE_CHECKING:
 _MIN_CHANNELS = 8  # with fewer, the transforms cost more than they save
 
 # For the estimate, in cycles for one vector of one point:
-_TRANSFORM_IN = 4.0
-_TRANSFORM_OUT = 4.0
-_TRANSFORM_MISS = 6.0  # more, where a block outgrows L2
-_TRANSFORM_LOOP = 10.0
+_TRANSFORM_IN = 5.0
+_TRANSFORM_OUT = 1.6
+_TRANSFORM_MISS = 3.1  # more, where a block outgrows L2
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,6 @@ class Winograd(Schedule):
         thread_width = blocking.thread_panels * width
         block = multiply.thread_rows * multiply.row_size / blocking.blocks
         extra = _TRANSFORM_MISS * estimate.missing(block, cpu.l2_bytes)
-        extra += _TRANSFORM_LOOP / patches.points**0.5
         per_point = work.channels * (_TRANSFORM_IN + extra) + thread_width * (
             _TRANSFORM_OUT + extra
         )
