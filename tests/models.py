@@ -11,8 +11,7 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from tvmbench.frontends.importer import Shapes
-from tvmbench.frontends.network import SIGNATURE_FILE, Network, Signature
+from tvmbench.frontends.network import SIGNATURE_FILE, Network, Shapes, Signature
 from tvmbench.graph.program import GenericStep, Program, TemplateStep
 from tvmbench.runtime.build import Build
 

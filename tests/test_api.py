@@ -102,3 +102,26 @@ def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):
         text=True,
     )
     assert done.stdout == "4 ok 3\n", done.stderr
+
+
+def test_a_network_that_amplifies_rounding_gets_more_exact_kernels(tmp_path):
+    """The input's large mean cancels in the sums, but not in Winograd's rounding errors."""
+    weights = np.random.default_rng(0).standard_normal((64, 64, 3, 3)).astype(np.float32)
+    weights -= weights.mean(axis=1, keepdims=True)
+    signature, body = "(float[1, 64, 50, 50] x) => (float[] y)", "a = Add(x, k) y = Conv(a, w)"
+    offsets = 60 * np.random.default_rng(1).standard_normal((50, 50)).astype(np.float32)
+    path = write(tmp_path / "model.onnx", signature, body, w=weights, k=offsets)
+    events = []
+    model = tvmbench.compile(path, progress=events.append)
+    assert any("amplifies rounding" in event.text for event in events)
+    assert agrees(
+        model, path, np.random.default_rng(2).standard_normal((1, 64, 50, 50), np.float32)
+    )
+    tvmbench.tune(path, trials=8)
+    assert tvmbench.run(repeat=1).results[0].status == "ok"
+
+
+def test_a_network_with_nothing_to_tune(tmp_path):
+    path = write(tmp_path / "model.onnx", "(float[3] x) => (float[3] y)", "y = Identity(x)")
+    assert tvmbench.tune(path)[0].kernels == 0
+    np.testing.assert_array_equal(tvmbench.compile(path)(np.float32([1, 2, 3])), [1, 2, 3])

@@ -147,7 +147,8 @@ def test_template_matches_reference(template, data):
 def test_packed_size_and_estimate(template, data):
     kernel, schedule, cpu = data.draw(cases(template))
     _, constants = reference.random_operands(kernel)
-    assert schedule.pack(kernel.work, cpu, constants).size == schedule.packed_size(kernel.work, cpu)
+    pieces = schedule.pack(kernel.work, cpu, constants)
+    assert sum(piece.size for piece in pieces) == schedule.packed_size(kernel.work, cpu)
     assert 0 < schedule.cost(kernel.work, cpu).cycles < np.inf
     assert catalog.find(kernel.work, cpu, template, schedule.knobs) == schedule
 

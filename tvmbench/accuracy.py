@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 TOLERANCE = 1e-4  # ours, for a whole network
+COMFORTABLE = TOLERANCE / 2  # on the sample input, which leaves room for other inputs
 KERNEL_TOLERANCE = 3e-5  # ours, for one kernel
 BASELINE_TOLERANCE = 1e-2  # other engines, which may trade accuracy for speed
 

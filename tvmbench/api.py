@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isfinite
 from typing import TYPE_CHECKING
 
 from tvmbench import accuracy, settings
 from tvmbench.bench import protocol
-from tvmbench.bench.result import Machine, Result
+from tvmbench.bench.result import Machine, Result, Row
 from tvmbench.compiler.compiler import Compiler
 from tvmbench.engines import engine
 from tvmbench.errors import InputError, WrongOutputError
 from tvmbench.frontends import importer
 from tvmbench.frontends.importer import Source
+from tvmbench.frontends.network import Network
 from tvmbench.logs import store
 from tvmbench.progress import Progress, silent
 from tvmbench.settings import Options, Settings, as_list
@@ -76,15 +78,15 @@ def compile(network: Source, *, progress: Progress = silent, **options: Unpack[O
     chosen = Settings.resolve([network], options)
     imported = importer.load(chosen.sources[0], chosen.shapes, progress)
     with Compiler(chosen.cpu, progress) as compiler:
-        build, coverage = compiler.best_known(imported, chosen.history(progress))
+        selection = compiler.best_known(compiler.lower(imported), chosen.history(progress))
 
     from tvmbench.runtime.executor import Executor  # the only place that loads TVM in the caller
     from tvmbench.runtime.model import Model
 
-    executor = Executor(build)
+    executor = Executor(selection.build)
     if (error := executor.error()) > accuracy.TOLERANCE:
         raise WrongOutputError(f"{imported.name}'s {accuracy.explain(error, accuracy.TOLERANCE)}.")
-    return Model(executor, imported.signature, coverage)
+    return Model(executor, imported.signature, selection.coverage)
 
 
 def run(
@@ -131,13 +133,22 @@ def compare(
     history, result = chosen.history(progress), Result(machine=Machine.describe(chosen.cpu))
     for source in chosen.sources:
         network = importer.load(source, chosen.shapes, progress)
-        build = coverage = None
-        if engine.ENGINES[engine.TVM] in entries:
-            with Compiler(chosen.cpu, progress) as compiler:
-                build, coverage = compiler.best_known(network, history)
-        job = engine.Job(network, chosen.cpu.threads, build)
-        for row in protocol.measure(job, entries, effort, progress):
-            row.schedules = coverage if row.engine == engine.TVM else None
-            result.results.append(row)
+        result.results += _measure(network, chosen, history, entries, effort, progress)
         result.save()
     return result
+
+
+def _measure(
+    network: Network,
+    chosen: Settings,
+    history: store.History,
+    entries: Sequence[engine.Entry],
+    effort: protocol.Effort,
+    progress: Progress,
+) -> list[Row]:
+    job = engine.Job(network, chosen.cpu.threads)
+    if engine.ENGINES[engine.TVM] in entries:
+        with Compiler(chosen.cpu, progress) as compiler:
+            selection = compiler.best_known(compiler.lower(network), history)
+        job = replace(job, build=selection.build, coverage=selection.coverage)
+    return protocol.measure(job, entries, effort, progress)

@@ -12,8 +12,8 @@ from tvmbench.devices import cpu
 from tvmbench.errors import InputError
 from tvmbench.frontends import importer
 from tvmbench.frontends.builtin import Manifest
-from tvmbench.frontends.importer import Shapes, Source
-from tvmbench.frontends.network import Network
+from tvmbench.frontends.importer import Source
+from tvmbench.frontends.network import Network, Shapes
 from tvmbench.logs import store
 from tvmbench.progress import Note, Progress
 

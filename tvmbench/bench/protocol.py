@@ -85,6 +85,7 @@ def _blank_row(job: Job, entry: Entry) -> Row:
         input_shapes={spec.name: spec.shape for spec in network.signature.inputs},
         status="skipped" if reason else "ok",
         reason=reason,
+        schedules=job.coverage if entry.name == TVM else None,
     )
 
 

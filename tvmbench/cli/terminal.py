@@ -61,7 +61,7 @@ def session(context: typer.Context) -> Iterator[Progress]:
         with live:
             yield _Display(console, live)
     except KeyboardInterrupt:
-        console.print("Stopped. Finished measurements are saved, and `tune` continues from them.")
+        console.print("Stopped. What was finished is saved, and the next `tune` continues from it.")
         raise typer.Exit(_INTERRUPTED) from None
     except Exception as error:
         if context.params["debug"] or context.find_root().params["debug"]:

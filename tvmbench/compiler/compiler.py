@@ -1,27 +1,30 @@
 """From an imported network to everything that the executor needs, through the cache."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from tvmbench import cache
+from tvmbench.accuracy import COMFORTABLE
 from tvmbench.devices.cpu import Cpu, usable_cpus
 from tvmbench.errors import WorkerError
 from tvmbench.frontends.network import Network
 from tvmbench.graph.program import Program
 from tvmbench.kernels import binary
 from tvmbench.kernels.binary import Binary
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
 from tvmbench.logs import ladder
 from tvmbench.logs.store import History
-from tvmbench.progress import Progress, Stage
+from tvmbench.progress import Note, Progress, Stage
 from tvmbench.runtime.build import Build
 from tvmbench.workers.pool import Pool
 from tvmbench.workers.worker import LONG
 from tvmbench.workloads import Kernel, Workload
 
 _MOST_BUILDERS = 6  # each holds a copy of TVM in memory
+_MOST_ROUNDING_ERROR = 2e-3
 _BUILD_TIMEOUT = 60.0
 
 
@@ -30,6 +33,15 @@ class Lowered:
     network: Network
     folder: Path
     program: Program
+
+
+@dataclass(frozen=True)
+class Selection:
+    build: Build
+    schedules: Mapping[Workload, Schedule]
+    coverage: dict[str, int]
+    rounding: int  # the highest level that the network can afford
+    error: float
 
 
 class Compiler:
@@ -46,9 +58,7 @@ class Compiler:
     def lower(self, network: Network) -> Lowered:
         def fill(folder: Path) -> None:
             self._progress(Stage(f"Lowering {network.name}"))
-            (failure,) = self._pool.map("lower", [(network.onnx_path, self.cpu, folder)], LONG)
-            if failure:
-                raise failure
+            self._call("lower", network.onnx_path, self.cpu, folder)
 
         sources = ("graph/*.py", "kernels/**/*.py", "devices/*.py", "workloads.py")
         version = cache.code_version(*sources, libraries=("apache-tvm", "onnx-ir"))
@@ -81,13 +91,45 @@ class Compiler:
             kernels[kernel] = (schedule, result)
         return Build(lowered.network, lowered.folder, self.cpu, kernels)
 
-    def best_known(self, network: Network, history: History) -> tuple[Build, dict[str, int]]:
-        """The network with the best schedules in `history`, and their coverage."""
-        lowered = self.lower(network)
-        self._progress(Stage(f"Compiling {network.name}"))
-        choices = ladder.choose(lowered.program.kernels, self.cpu, history)
-        schedules = {work: choice.schedule for work, choice in choices.items()}
-        return self.build(lowered, schedules), ladder.coverage(choices, self.cpu)
+    def best_known(self, lowered: Lowered, history: History) -> Selection:
+        """The network with the best schedules in `history` that are accurate enough for it.
+
+        Some networks amplify rounding errors a hundredfold, and cannot afford large Winograd
+        patches. A far larger error is no matter of rounding, and is left for the caller's check.
+        """
+        name, tried = lowered.network.name, []
+        self._progress(Stage(f"Compiling {name}"))
+        for rounding in ROUNDING_LEVELS:
+            choices = ladder.choose(lowered.program.kernels, self.cpu, history, rounding)
+            schedules = {work: choice.schedule for work, choice in choices.items()}
+            build = self.build(lowered, schedules)
+            coverage = ladder.coverage(choices, self.cpu)
+            tried.append(Selection(build, schedules, coverage, rounding, self._error(build)))
+            if not COMFORTABLE < tried[-1].error < _MOST_ROUNDING_ERROR:
+                break
+        best = min(tried, key=lambda selection: selection.error)
+        if best is not tried[0]:
+            errors = f"error {best.error:.1e}, not {tried[0].error:.1e}"
+            self._progress(
+                Note(f"{name} amplifies rounding, so it gets exacter kernels: {errors}.")
+            )
+        return best
+
+    def _error(self, build: Build) -> float:
+        """Against the source. A worker finds it, so that a crash cannot take the caller down."""
+
+        def fill(folder: Path) -> None:
+            (folder / "error").write_text(repr(self._call("error", build)))
+
+        code = [zlib.crc32(built.code) for _, built in build.kernels.values()]
+        verdict = cache.entry("checks", cache.key(build.folder.name, code), fill)
+        return float((verdict / "error").read_text())
+
+    def _call(self, job: str, *arguments: object) -> object:
+        (result,) = self._pool.map(job, [arguments], LONG)
+        if isinstance(result, WorkerError):
+            raise result
+        return result
 
     def __enter__(self) -> Self:
         return self

@@ -16,6 +16,7 @@ class Job:
     network: Network
     threads: int
     build: Build | None = None  # for TVM
+    coverage: dict[str, int] | None = None  # of that build's kernels by the logs
 
 
 class Engine(Protocol):

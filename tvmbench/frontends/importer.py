@@ -2,15 +2,13 @@
 
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from tvmbench import cache
 from tvmbench.errors import InputError
 from tvmbench.frontends import builtin
 from tvmbench.frontends.builtin import Manifest
-from tvmbench.frontends.network import SIGNATURE_FILE, Network, Signature, TensorSpec
+from tvmbench.frontends.network import SIGNATURE_FILE, Network, Shapes, Signature, TensorSpec
 from tvmbench.progress import Note, Progress, Stage
 from tvmbench.workers.worker import Worker
 
@@ -18,20 +16,6 @@ Source = str | os.PathLike[str]
 
 _ONNX_LIBRARIES: tuple[str, ...] = ("onnx", "onnx-ir", "onnxruntime")
 _TORCH_LIBRARIES = ("torch", "torchvision", "timm", "onnxscript")
-
-
-@dataclass(frozen=True)
-class Shapes:
-    """What the user said about the inputs."""
-
-    batch: int | None = None
-    inputs: tuple[TensorSpec, ...] = ()
-
-    @classmethod
-    def parse(cls, batch: int | None, inputs: Sequence[str]) -> "Shapes":
-        if batch is not None and batch < 1:
-            raise InputError(f"The batch size must be 1 or more, not {batch}.")
-        return cls(batch, tuple(map(TensorSpec.parse, inputs)))
 
 
 def resolve(source: Source) -> Manifest | Path:

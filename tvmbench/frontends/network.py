@@ -34,6 +34,20 @@ class TensorSpec:
         return ":".join(filter(None, [self.name, "x".join(map(str, self.shape)), self.dtype]))
 
 
+@dataclass(frozen=True)
+class Shapes:
+    """What the user said about the inputs."""
+
+    batch: int | None = None
+    inputs: tuple[TensorSpec, ...] = ()
+
+    @classmethod
+    def parse(cls, batch: int | None, inputs: Sequence[str]) -> Self:
+        if batch is not None and batch < 1:
+            raise InputError(f"The batch size must be 1 or more, not {batch}.")
+        return cls(batch, tuple(map(TensorSpec.parse, inputs)))
+
+
 class Signature(BaseModel, frozen=True):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]

@@ -1,6 +1,7 @@
 """Reads ONNX files, and brings every front end's model into one normal form."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,9 +13,9 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
 from tvmbench.errors import InputError
-from tvmbench.frontends.importer import Shapes
 from tvmbench.frontends.network import (
     MODEL_FILE,
+    Shapes,
     Signature,
     TensorSpec,
     random_inputs,
@@ -47,12 +48,8 @@ def convert(path: Path, shapes: Shapes, folder: Path) -> None:
         passes.InlinePass()(model)
     refuse(node for node in model.graph.all_nodes() if not _is_known(node))
     specs, batch, notes = bind_inputs(model.graph, shapes)
-    inputs = random_inputs(specs)
     try:
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            session = _session(_save(model, Path(scratch)), "ORT_DISABLE_ALL")
-            outputs = session.run(None, {s.name: x for s, x in zip(specs, inputs, strict=True)})
-        del session
+        inputs, outputs = _sample(model, specs, folder)
     except OSError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no base class
@@ -95,6 +92,23 @@ def _read(path: Path) -> ir.Model:
     model = ir.serde.deserialize_model(proto)
     ir.external_data.set_base_dir(model.graph, path.parent)
     return model
+
+
+def _sample(
+    model: ir.Model, specs: Sequence[TensorSpec], folder: Path
+) -> tuple[list[np.ndarray], list[Any]]:
+    """Random inputs, and the model's outputs for them."""
+
+    def run(inputs: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
+        return inputs, session.run(None, {s.name: x for s, x in zip(specs, inputs, strict=True)})
+
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        session = _session(_save(model, Path(scratch)), "ORT_DISABLE_ALL")
+        inputs, outputs = run(random_inputs(specs))
+        # A logarithm or a root wants positive numbers, and NaNs would leave nothing to check.
+        if any(isinstance(y, np.ndarray) and (y != y).any() for y in outputs):
+            return run([np.asarray(abs(x)) for x in inputs])
+    return inputs, outputs
 
 
 def _is_known(node: ir.Node) -> bool:

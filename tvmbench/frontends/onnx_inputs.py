@@ -3,8 +3,7 @@
 import onnx_ir as ir
 
 from tvmbench.errors import InputError
-from tvmbench.frontends.importer import Shapes
-from tvmbench.frontends.network import TensorSpec
+from tvmbench.frontends.network import Shapes, TensorSpec
 
 _KEEPS_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -15,6 +14,8 @@ def bind_inputs(
     """Set the shapes in `graph`. Returns the inputs, the batch size and notes for the user."""
     given = {spec.name: spec for spec in shapes.inputs}
     names = [str(value.name) for value in graph.inputs]
+    if not names:
+        raise InputError("The model has no inputs, so it computes only constants.")
     if unknown := given.keys() - names:
         raise InputError(f"The model has no input {min(unknown)!r}. It has: {', '.join(names)}.")
 

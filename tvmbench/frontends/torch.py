@@ -9,8 +9,7 @@ from torch import nn
 from tvmbench.errors import InputError
 from tvmbench.frontends import onnx
 from tvmbench.frontends.builtin import Manifest
-from tvmbench.frontends.importer import Shapes
-from tvmbench.frontends.network import Signature, TensorSpec, random_inputs, save_sample
+from tvmbench.frontends.network import Shapes, Signature, TensorSpec, random_inputs, save_sample
 
 _CALIBRATION_BATCH = 2
 

@@ -4,8 +4,8 @@ from math import inf
 
 from tvmbench.graph.calls import Call
 from tvmbench.graph.dataflow import Dataflow, Operation, Tensor
+from tvmbench.graph.program import PAGE
 from tvmbench.kernels.cpu.pieces import round_up
-from tvmbench.runtime.memory import PAGE
 
 
 def plan(flow: Dataflow) -> tuple[dict[Tensor, int], int]:

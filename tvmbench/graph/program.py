@@ -16,6 +16,10 @@ PROGRAM_FILE = "program.json"
 CONSTANTS_FILE = "constants.bin"
 GENERIC_FILE = "generic.o"
 
+# Loads wait for earlier stores whose addresses look alike within a page. With every tensor on a
+# page boundary, a kernel meets the same such conflicts in the network as in the tuner.
+PAGE = 4096
+
 
 @dataclass(frozen=True)
 class Place:

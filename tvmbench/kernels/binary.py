@@ -23,7 +23,10 @@ class Binary:
 def symbol_of(kernel: Kernel, schedule: Schedule, cpu: Cpu) -> str:
     """A function name that changes with everything that affects the code."""
     version = cache.code_version(
-        "kernels/**/*.py", "devices/*.py", "workloads.py", libraries=("apache-tvm",)
+        "kernels/**/*.py",
+        "devices/*.py",
+        "workloads.py",
+        libraries=("apache-tvm", "apache-tvm-ffi"),
     )
     return f"{schedule.template}_{cache.key(kernel, schedule, cpu.isa, cpu.threads, version)}"
 

@@ -16,6 +16,9 @@ from tvmbench.workloads import Kernel
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code
 
+# How much a schedule adds to the rounding error of plain sums: several times, a little, nothing.
+ROUNDING_LEVELS = (2, 1, 0)
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -60,12 +63,26 @@ class Schedule(ABC):
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         """Write the kernel."""
 
-    def pack(self, work: Any, cpu: Cpu, constants: Sequence[np.ndarray]) -> np.ndarray:
-        """Lay the workload's constants out as one flat array, in the order that `emit` reads."""
-        return np.concatenate([np.empty(0, np.float32), *(c.ravel() for c in constants)])
+    def rounding(self, work: Any) -> int:
+        """One of `ROUNDING_LEVELS`."""
+        return 0
+
+    def pack(self, work: Any, cpu: Cpu, constants: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """The workload's constants in the order that `emit` reads them, a piece at a time."""
+        return iter(constants)
+
+    def pack_into(
+        self, target: np.ndarray, work: Any, cpu: Cpu, constants: Sequence[np.ndarray]
+    ) -> None:
+        """Fill a flat array of `packed_size` floats."""
+        filled = 0
+        for piece in self.pack(work, cpu, constants):
+            target[filled : filled + piece.size].reshape(piece.shape)[...] = piece
+            filled += piece.size
+        assert filled == target.size
 
     def packed_size(self, work: Any, cpu: Cpu) -> int:
-        """The length of what `pack` returns."""
+        """The floats in all that `pack` yields."""
         return sum(int(np.prod(shape)) for shape in work.constant_shapes)
 
     @property

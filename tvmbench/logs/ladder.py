@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from tvmbench.devices.cpu import Cpu
 from tvmbench.kernels import catalog
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
 from tvmbench.logs.record import Record
 from tvmbench.logs.store import History
 from tvmbench.workloads import Kernel, Workload
@@ -20,11 +20,14 @@ class Choice:
     rung: Rung
 
 
-def choose(kernels: Iterable[Kernel], cpu: Cpu, history: History) -> dict[Workload, Choice]:
+def choose(
+    kernels: Iterable[Kernel], cpu: Cpu, history: History, rounding: int = max(ROUNDING_LEVELS)
+) -> dict[Workload, Choice]:
+    """The best known schedules among those that round no worse than `rounding`."""
     choices: dict[Workload, Choice] = {}
     for kernel in kernels:
         if kernel.work not in choices:
-            choices[kernel.work] = _choose(kernel, cpu, history.get(kernel.work, []))
+            choices[kernel.work] = _choose(kernel, cpu, history.get(kernel.work, []), rounding)
     return choices
 
 
@@ -34,7 +37,7 @@ def coverage(choices: Mapping[Workload, Choice], cpu: Cpu) -> dict[str, int]:
     return {rung: rungs.count(rung) for rung in get_args(Rung)}
 
 
-def refused(records: Sequence[Record], cpu: Cpu) -> set[Schedule]:
+def _refused(records: Sequence[Record], cpu: Cpu) -> set[Schedule]:
     """The schedules that were wrong when they were last checked."""
     verdicts = {
         schedule: record.status
@@ -44,18 +47,21 @@ def refused(records: Sequence[Record], cpu: Cpu) -> set[Schedule]:
     return {schedule for schedule, status in verdicts.items() if status == "wrong"}
 
 
-def _choose(kernel: Kernel, cpu: Cpu, records: Sequence[Record]) -> Choice:
+def _choose(kernel: Kernel, cpu: Cpu, records: Sequence[Record], rounding: int) -> Choice:
     def rank(record: Record) -> tuple[bool, bool, float, bool, float]:
         # A race's verdict outranks kernel times, and times with another tail include other work.
         current = record.template_version == catalog.version_of(record.template)
         raced = record.time.timestamp() if record.chosen else 0.0
         return current, record.chosen, raced, record.tail == kernel.tail, -(record.score_ms or 0)
 
-    wrong = refused(records, cpu)
+    def allowed(schedule: Schedule) -> bool:
+        return schedule not in wrong and schedule.rounding(kernel.work) <= rounding
+
+    wrong = _refused(records, cpu)
     trusted = [r for r in records if r.status == "ok" and r.checked and r.score_ms]
     for record in sorted(trusted, key=rank, reverse=True):
-        if (schedule := record.schedule(cpu)) and schedule not in wrong:
+        if (schedule := record.schedule(cpu)) and allowed(schedule):
             current = record.template_version == schedule.version
             return Choice(schedule, "tuned" if current else "transferred")
     ranked = catalog.ranked(kernel.work, cpu)
-    return Choice(next((s for s in ranked if s not in wrong), ranked[0]), "default")
+    return Choice(next(filter(allowed, ranked), ranked[0]), "default")

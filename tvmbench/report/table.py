@@ -42,6 +42,8 @@ def comparison(result: Result) -> Iterator[Table | Text]:
                 yield Text(f"TVM by time_evaluator: {milliseconds(row.evaluator_ms)} ms")
             if row.schedules:
                 yield Text(f"TVM's kernels: {_coverage(row.schedules)}")
+        versions = [f"{ENGINES[row.engine].title} {row.version}" for row in rows if row.version]
+        yield Text("; ".join(versions), style="dim")
         yield from map(_reason, filter(lambda row: row.reason, rows))
         yield Text()
 

@@ -39,7 +39,7 @@ class Executor:
         objects = [binary.code for _, binary in kernels.values()]
         if (folder / GENERIC_FILE).exists():
             objects.append((folder / GENERIC_FILE).read_bytes())
-        self._library = native.link(objects) if objects else None
+        self._library: Any = native.link(objects) if objects else None
         self._calls = self._bind()
         self._vm = self._assemble()
         self._run = self._vm["run"]
@@ -81,7 +81,6 @@ class Executor:
     def time_steps(self) -> list[float]:
         """Run once, step by step, and return the milliseconds of each."""
         native.use_threads(self._cpu.threads)
-        assert self._library is not None
         calls = [
             (
                 self._library[symbol],
@@ -130,7 +129,7 @@ class Executor:
         for part, (step, schedule) in zip(parts, pairs, strict=True):
             shaped = zip(step.constants, step.kernel.work.constant_shapes, strict=True)
             constants = [np.asarray(self._bytes(p)).view(np.float32).reshape(s) for p, s in shaped]
-            part[:] = schedule.pack(step.kernel.work, self._cpu, constants)
+            schedule.pack_into(part, step.kernel.work, self._cpu, constants)
         return parts
 
     def _assemble(self) -> Any:

@@ -9,9 +9,6 @@ import numpy as np
 
 from tvmbench.kernels.cpu.pieces import LINE, round_up
 
-# Loads wait for earlier stores whose addresses look alike within a page. With every tensor on a
-# page boundary, a kernel meets the same such conflicts in the network as in the tuner.
-PAGE = 4096
 _HUGE_PAGE = 2 << 20
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tvmbench.accuracy import relative_error
 from tvmbench.devices.cpu import Cpu
+from tvmbench.graph.program import PAGE
 from tvmbench.kernels import reference
 from tvmbench.kernels.binary import Binary
 from tvmbench.kernels.build import build
@@ -16,7 +17,6 @@ from tvmbench.kernels.cpu.pieces import LINE, round_up
 from tvmbench.kernels.cpu.scale import Scaling
 from tvmbench.kernels.template import Schedule
 from tvmbench.runtime import memory, native
-from tvmbench.runtime.memory import PAGE
 from tvmbench.workloads import Kernel, Scale
 
 Candidate = tuple[Schedule, Binary]
@@ -37,9 +37,8 @@ def check(kernel: Kernel, candidate: Candidate, cpu: Cpu) -> float:
     for operand, values in zip(operands, inputs, strict=True):
         operand.whole[:] = np.nan  # a stray read spoils the result
         operand.values[:] = values.reshape(operand.values.shape)
-    packed = schedule.pack(kernel.work, cpu, constants)
-    weights = memory.floats(packed.size)
-    weights[:] = packed
+    weights = memory.floats(schedule.packed_size(kernel.work, cpu))
+    schedule.pack_into(weights, kernel.work, cpu, constants)
     scratch = memory.floats(binary.scratch_size + 2 * _GUARD)
     scratch[:] = _UNTOUCHED
 

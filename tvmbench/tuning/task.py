@@ -1,7 +1,7 @@
 """One workload's search: what has been measured, and what to measure next."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tvmbench.devices.cpu import Cpu
 from tvmbench.kernels import catalog
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
 from tvmbench.logs.record import Record
 from tvmbench.workloads import Kernel, Workload
 
@@ -87,9 +87,10 @@ class Task:
 
 def make_tasks(
     kernels: Counter[Kernel],
-    starts: dict[Workload, Schedule],
+    starts: Mapping[Workload, Schedule],
     cpu: Cpu,
     history: dict[Workload, list[Record]],
+    rounding: int = max(ROUNDING_LEVELS),
 ) -> list[Task]:
     """A task for each tunable workload, resuming from the trials in `history`."""
     tasks: dict[Workload, Task] = {}
@@ -99,16 +100,23 @@ def make_tasks(
             tasks[work].uses += uses
         elif catalog.is_tunable(work, cpu):
             estimate_ms = starts[work].cost(work, cpu).cycles / _NOMINAL_CYCLES_PER_MS
-            tasks[work] = Task(kernel, uses, catalog.ranked(work, cpu), starts[work], estimate_ms)
+            space = tuple(s for s in catalog.ranked(work, cpu) if s.rounding(work) <= rounding)
+            tasks[work] = Task(kernel, uses, space, starts[work], estimate_ms)
             _resume(tasks[work], history.get(work, []), cpu)
     return list(tasks.values())
 
 
 def _resume(task: Task, records: Sequence[Record], cpu: Cpu) -> None:
+    space = set(task.space)
     for record in sorted(records, key=lambda record: record.time):
         schedule = record.schedule(cpu)
         # A race's times were taken inside a network, and another tail's include other work.
         comparable = not record.chosen and record.tail == task.kernel.tail
         relevant = comparable or record.status == "wrong"
-        if relevant and schedule and record.template_version == schedule.version:
+        if (
+            relevant
+            and schedule
+            and schedule in space
+            and record.template_version == schedule.version
+        ):
             task.note(schedule, record)

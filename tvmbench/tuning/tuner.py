@@ -12,7 +12,6 @@ import numpy as np
 from tvmbench.compiler.compiler import Compiler, Lowered
 from tvmbench.devices.cpu import Cpu
 from tvmbench.graph.program import TemplateStep
-from tvmbench.logs import ladder
 from tvmbench.logs.record import Record, describe, timed
 from tvmbench.logs.store import History, Writer
 from tvmbench.progress import KernelStatus, Note, Progress, Stage, TuningStatus
@@ -51,12 +50,12 @@ def tune(
 ) -> Tuned:
     name, cpu, kernels = lowered.network.name, compiler.cpu, lowered.program.kernels
     began = budget.clock()
-    progress(Stage(f"Timing {name} as it is"))
     with Lab(compiler, log) as lab, Race(lowered, compiler) as race:
-        start = {w: c.schedule for w, c in ladder.choose(kernels, cpu, history).items()}
-        tasks = make_tasks(kernels, start, cpu, history)
+        start = compiler.best_known(lowered, history)
+        progress(Stage(f"Timing {name} as it is"))
+        tasks = make_tasks(kernels, start.schedules, cpu, history, start.rounding)
         lab.weight_count = min(_weight_count(lowered), _LARGEST_WEIGHT_POOL)
-        before_ms = race.open(start)
+        before_ms = race.open(start.schedules)
         if before_ms is None:
             progress(Note(f"{name}'s outputs are wrong as it is, so every kernel gets checked."))
             for task in tasks:

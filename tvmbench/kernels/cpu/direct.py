@@ -127,8 +127,10 @@ class Direct(Schedule):
         filters = conv.groups * _padded_filters(conv, cpu)
         return round_up(filters, LINE) + filters * _depth(conv)
 
-    def pack(self, work: Conv | Dense, cpu: Cpu, constants: Sequence[np.ndarray]) -> np.ndarray:
-        """Weights become [group][panel][chunk][window row][window column][channel][filter]."""
+    def pack(
+        self, work: Conv | Dense, cpu: Cpu, constants: Sequence[np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        """The bias, then [group][panel][chunk][window row][window column][channel][filter]."""
         conv = _as_lines(work)
         weights, bias = constants
         grouped = weights.reshape(
@@ -136,10 +138,9 @@ class Direct(Schedule):
         )
         order = (0, 2, 3, 4, 5, 1) if conv.planar else (0, 2, 4, 5, 3, 1)  # as in `_window`
         panels = self._panels(conv, cpu)
-        return gemm.with_bias(
-            gemm.pad_to(bias.reshape(conv.groups, -1), cpu.lanes),
-            [run for group in grouped.transpose(order) for run in gemm.pack_panels(group, panels)],
-        )
+        yield gemm.pad_to(gemm.pad_to(bias.reshape(conv.groups, -1), cpu.lanes).ravel(), LINE)
+        for group in grouped.transpose(order):
+            yield from gemm.pack_panels(group, panels)
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         _Emitter(self, code, kernel, cpu).emit()

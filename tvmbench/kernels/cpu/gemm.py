@@ -6,7 +6,7 @@ A tile times a panel stays in registers for its whole reduction.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -169,18 +169,13 @@ def block_sizes(tiles: int, most: int) -> list[int]:
 
 
 def pack_panels(matrix: np.ndarray, panels: Pieces) -> Iterator[np.ndarray]:
-    """Cut `[..., column]` into panels, each padded with zeros to whole vectors and flat."""
+    """Cut `[..., column]` into panels, each padded with zeros to whole vectors."""
     for panel in range(panels.count):
         start, size = panels.start(panel), panels.size(panel)
-        yield pad_to(matrix[..., start : start + size], panels.unit).ravel()
+        yield pad_to(matrix[..., start : start + size], panels.unit)
 
 
 def pad_to(array: np.ndarray, multiple: int) -> np.ndarray:
     """Pad the last axis with zeros."""
     missing = round_up(array.shape[-1], multiple) - array.shape[-1]
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array
-
-
-def with_bias(bias: np.ndarray, panels: Sequence[np.ndarray]) -> np.ndarray:
-    """The bias, padded to whole cache lines so that the panels stay aligned, then the panels."""
-    return np.concatenate([pad_to(bias.ravel(), LINE), *panels], dtype=np.float32)

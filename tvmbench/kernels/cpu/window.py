@@ -154,10 +154,10 @@ class Depthwise(Window):
     def applies(cls, work: Workload) -> bool:
         return isinstance(work, Conv) and work.is_depthwise
 
-    def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> np.ndarray:
+    def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """The bias, then the weights as [window row][window column][channel]."""
         weights, bias = constants
-        return np.vstack([bias, weights.reshape(work.channels, -1).T]).ravel()
+        yield from (bias, weights.reshape(work.channels, -1).T)
 
 
 @dataclass(frozen=True)

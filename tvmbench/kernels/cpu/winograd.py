@@ -82,6 +82,11 @@ class Winograd(Schedule):
         tiles, panels = self._tiles(patches, cpu), self._panels(patches.conv, cpu)
         return gemm.Blocking(tiles.count, panels.count, cpu.threads, self.panel_threads, self.block)
 
+    def rounding(self, work: Conv) -> int:
+        patches = self._patches(work)
+        points = max(patches.in_height, patches.in_width)
+        return (points > 4) + (points > 6)  # those past 0, ±1 and infinity, and past ±2
+
     def cost(self, work: Conv, cpu: Cpu) -> Cost:
         patches = self._patches(work)
         blocking = self._blocking(patches, cpu)
@@ -113,15 +118,15 @@ class Winograd(Schedule):
         filters = round_up(work.filters, cpu.lanes)
         return round_up(filters, LINE) + filters * self._patches(work).points * work.channels
 
-    def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> np.ndarray:
-        """Weights are transformed in float64, and become [panel][point][channel][filter]."""
+    def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """The bias, then weights transformed in float64: [panel][point][channel][filter]."""
         weights, bias = constants
         patches = self._patches(work)
         both_axes = np.kron(patches.down.weights, patches.across.weights)
         taps = weights.transpose(2, 3, 1, 0).reshape(-1, work.channels, work.filters)
-        runs = gemm.pack_panels(taps, self._panels(work, cpu))
-        panels = [(both_axes @ run.reshape(len(taps), -1)).astype(np.float32) for run in runs]
-        return gemm.with_bias(bias, [panel.ravel() for panel in panels])
+        yield gemm.pad_to(bias, LINE)
+        for panel in gemm.pack_panels(taps, self._panels(work, cpu)):
+            yield both_axes @ panel.reshape(len(taps), -1)
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         conv = kernel.work

@@ -1,0 +1,156 @@
+"""Prints the tables of docs/performance.md. Run it with nothing else going on."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import psutil
+
+import tvmbench
+from tvmbench.bench.result import Row
+from tvmbench.devices import cpu
+from tvmbench.engines.engine import ENGINES
+from tvmbench.frontends import builtin
+from tvmbench.logs import store
+from tvmbench.progress import silent
+from tvmbench.report.table import milliseconds
+from tvmbench.tuning.tuner import Tuned
+
+NETWORKS = ("resnet-18", "resnet-50", "mobilenet_v2", "vgg-16")
+COMMAND = Path(sys.executable).with_name("tvmbench")
+SHIPPED_LOGS = Path(__file__).parent.parent / "tuning_logs"
+
+
+def speed(options: argparse.Namespace) -> None:
+    """Tune from nothing with the default budget, then compare with every engine."""
+    for threads in dict.fromkeys([cpu.find(None).threads, 1]):
+        tuned, compared = [], []
+        for network in NETWORKS:
+            tuned += tvmbench.tune(network, threads=threads, no_logs=True)
+            result = tvmbench.compare(network, threads=threads, no_logs=True, logs=tuned[-1].log)
+            compared.append(result.results)
+        print(f"### {cpu.find(threads)}\n")
+        _print_comparison(compared)
+        _table(
+            ["Network", "No logs, ms", "Tuned, ms", "Ratio", "Trials", "Seconds"],
+            [
+                [t.network, *map(milliseconds, (t.before_ms, t.after_ms))]
+                + [f"{t.before_ms / t.after_ms:.2f}x", t.trials, round(t.seconds)]
+                for t in tuned
+            ],
+        )
+        if options.ship:
+            _ship(tuned, cpu.find(threads))
+    print("; ".join(f"{ENGINES[row.engine].title} {row.version}" for row in compared[0]), "\n")
+
+
+def _print_comparison(compared: Sequence[Sequence[Row]]) -> None:
+    if broken := [row for rows in compared for row in rows if row.status != "ok"]:
+        sys.exit(f"{broken[0].engine} on {broken[0].network}: {broken[0].reason}")
+    lines, leads = [], []
+    for ours, *others in compared:
+        leads.append(lead := min(others, key=lambda row: row.median_ms).tvm_speedup)
+        times = [milliseconds(row.median_ms) for row in (ours, *others)]
+        lines.append([ours.network, *times, f"{lead.value:.2f}x ({lead.low:.2f}-{lead.high:.2f})"])
+    by_engine = list(zip(*compared, strict=True))[1:]
+    ratios = [*([row.tvm_speedup for row in rows] for rows in by_engine), leads]
+    means = [f"{geometric_mean(ratio.value for ratio in column):.2f}x" for column in ratios]
+    titles = [entry.title for entry in ENGINES.values()]
+    _table(["Network", *titles, "Over the fastest"], [*lines, ["TVM's speed-up", "", *means]])
+
+
+def _ship(tuned: Sequence[Tuned], device: cpu.Cpu) -> None:
+    """Replace this device's shipped log with the races' winners."""
+    records = [record for each in tuned for record in store.read(each.log, silent) if record.chosen]
+    name = re.sub(r"\W+", "-", str(device).lower())
+    (SHIPPED_LOGS / f"{name}.jsonl").write_bytes(store.serialise(records))
+
+
+def accuracy(options: argparse.Namespace) -> None:
+    """Every built-in network with no logs: its error, and its time beside the two fastest peers."""
+    lines = []
+    for manifest in builtin.manifests():
+        with _fresh_home():  # together the exports take gigabytes
+            engines = ["tvm", "onnxruntime", "openvino"]
+            rows = tvmbench.compare(manifest.name, engines=engines, no_logs=True).results
+        times = [milliseconds(row.median_ms) for row in rows]
+        lead = min(row.tvm_speedup.value for row in rows[1:])
+        lines.append([manifest.name, f"{rows[0].rel_error:.1e}", *times, f"{lead:.2f}x"])
+    _table(["Network", "Error", "TVM", "ONNX Runtime", "OpenVINO", "Over the faster"], lines)
+
+
+def commands(options: argparse.Namespace) -> None:
+    """Wall time and peak memory, from an empty cache onwards."""
+    lines = [["`--help`", f"{median(_seconds('--help') for _ in range(9)):.2f}", "", ""]]
+    with _fresh_home():
+        for arguments, caches in (
+            ("run resnet-50", "empty"),
+            ("run resnet-50", "warm"),
+            ("tune resnet-50 --no-logs --time 30s", "warm"),
+            ("compare", "warm, but for MNN's model"),
+        ):
+            seconds, peak = _seconds_and_peak(arguments.split())
+            lines.append([f"`{arguments}`", f"{seconds:.1f}", f"{peak / 1e9:.1f}", caches])
+    _table(["Command", "Seconds", "Peak GB", "Cache"], lines)
+
+
+def _seconds(*arguments: str) -> float:
+    start = time.monotonic()
+    subprocess.run([COMMAND, *arguments], check=True, capture_output=True)
+    return time.monotonic() - start
+
+
+def _seconds_and_peak(arguments: Sequence[str]) -> tuple[float, int]:
+    """The peak is of all processes' resident memory added up, so shared pages count many times."""
+    start, peak = time.monotonic(), 0
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with psutil.Popen([COMMAND, *arguments], **quiet) as parent:
+        while parent.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                family = [parent, *parent.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in family))
+            time.sleep(0.05)
+    if parent.returncode:
+        sys.exit(f"tvmbench {' '.join(arguments)} failed")
+    return time.monotonic() - start, peak
+
+
+@contextmanager
+def _fresh_home() -> Iterator[None]:
+    outer = os.environ.get("TVMBENCH_HOME", "")
+    with tempfile.TemporaryDirectory() as os.environ["TVMBENCH_HOME"]:
+        yield
+    os.environ["TVMBENCH_HOME"] = outer
+
+
+def _table(headings: Sequence[str], lines: Sequence[Sequence[object]]) -> None:
+    for line in (headings, ["---", *["---:"] * (len(headings) - 1)], *lines):
+        print("|", " | ".join(map(str, line)), "|")
+    print(flush=True)
+
+
+PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
+    part.__name__: part for part in (speed, accuracy, commands)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="a part; default: all")
+    parser.add_argument("--ship", action="store_true", help="refresh tuning_logs/ from `speed`")
+    options = parser.parse_args()
+    for name in options.only or PARTS:
+        with _fresh_home():
+            PARTS[name](options)
+
+
+if __name__ == "__main__":
+    main()
