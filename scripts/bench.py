@@ -39,17 +39,19 @@ def speed(options: argparse.Namespace) -> None:
             compared.append(result.results)
         print(f"### {cpu.find(threads)}\n")
         _print_comparison(compared)
-        _table(
-            ["Network", "No logs, ms", "Tuned, ms", "Ratio", "Trials", "Seconds"],
-            [
-                [t.network, *map(milliseconds, (t.before_ms, t.after_ms))]
-                + [f"{t.before_ms / t.after_ms:.2f}x", t.trials, round(t.seconds)]
-                for t in tuned
-            ],
-        )
+        headings = ["Network", "No logs, ms", "Tuned, ms", "Ratio", "Trials", "Seconds"]
+        _table(headings, list(map(_tuning_line, tuned)))
         if options.ship:
             _ship(tuned, cpu.find(threads))
     print("; ".join(f"{ENGINES[row.engine].title} {row.version}" for row in compared[0]), "\n")
+
+
+def _tuning_line(tuned: Tuned) -> list[object]:
+    times, ratio = (
+        map(milliseconds, (tuned.before_ms, tuned.after_ms)),
+        tuned.before_ms / tuned.after_ms,
+    )
+    return [tuned.network, *times, f"{ratio:.2f}x", tuned.trials, round(tuned.seconds)]
 
 
 def _print_comparison(compared: Sequence[Sequence[Row]]) -> None:

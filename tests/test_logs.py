@@ -86,7 +86,7 @@ BOM = "\ufeff".encode()
         (b"".join(LINES).rstrip(), 3, None),
         (b"".join(LINES)[:-40], 2, "line 3 .*cut short"),
         (LINES[0][:-40] + LINES[1], 1, "line 1 .*cut short"),
-        (LINES[0] + LINES[1].replace(b'"format":1', b'"format":2'), 1, "line 2 .*newer format"),
+        (LINES[0] + LINES[1].replace(b'"format":1', b'"format":2'), 1, "line 2 .*format 2"),
         (b'{"input": ["llvm"]}\n' + LINES[0], 1, "another program"),
         (b"\xff\x00\n[1]\n" + LINES[0], 1, "and 1 more"),
     ],

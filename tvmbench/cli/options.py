@@ -19,9 +19,7 @@ def duration(text: str) -> float:
 
 Networks = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[NETWORK]...", help="Built-in names or .onnx files. Default: the last tune's."
-    ),
+    typer.Argument(help="Built-in names or .onnx files. Default: the last tune's."),
 ]
 Target = Annotated[str | None, Option("--target", help="The device: cpu.")]
 Dtype = Annotated[str | None, Option("--dtype", help="The precision: float32.")]
@@ -31,7 +29,9 @@ Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME:SHAPE", help="An input's shape, like data:1x3x224x224."),
 ]
-Logs = Annotated[list[Path] | None, Option("--logs", help="Also read this tuning log or folder.")]
+Logs = Annotated[
+    list[Path] | None, Option("--logs", metavar="PATH", help="Also read this tuning log or folder.")
+]
 NoLogs = Annotated[bool, Option("--no-logs", help="Ignore the shipped tuning logs and your own.")]
 Repeat = Annotated[
     int | None, Option("--repeat", help="Timed calls. Default: about 1.5 s of them.")

@@ -14,9 +14,7 @@ _START_AND_EXIT = 0.3  # seconds that Python takes before and after this command
 
 def tune(
     context: typer.Context,
-    networks: Annotated[
-        list[str], typer.Argument(metavar="NETWORK...", help="Built-in names or .onnx files.")
-    ],
+    networks: Annotated[list[str], typer.Argument(help="Built-in names or .onnx files.")],
     seconds: Annotated[
         float | None,
         typer.Option(

@@ -62,16 +62,15 @@ def read_history(sources: Sources, cpu: Cpu, progress: Progress) -> History:
 def read(path: Path, progress: Progress) -> Iterator[Record]:
     """Every record that can be read. The other lines are counted, and stay in the file."""
     skipped: list[tuple[int, str]] = []
-    with path.open("rb") as file:
-        for number, line in enumerate(file, start=1):
-            # `cat` leaves marks in mid-file, and joins a torn last line to the next file's first.
-            line = line.replace(codecs.BOM_UTF8, b"").strip()
-            joint = max(line.rfind(_RECORD_START), 0)
-            for part in filter(None, (line[:joint], line[joint:])):
-                try:
-                    yield Record.model_validate_json(part)
-                except ValidationError as error:
-                    skipped.append((number, _why(error)))
+    # `cat` leaves marks in mid-file, and joins a torn last line to the next file's first.
+    lines = path.read_bytes().replace(codecs.BOM_UTF8, b"").splitlines()
+    for number, line in enumerate(map(bytes.strip, lines), start=1):
+        joint = max(line.rfind(_RECORD_START), 0)
+        for part in filter(None, (line[:joint], line[joint:])):
+            try:
+                yield Record.model_validate_json(part)
+            except ValidationError as error:
+                skipped.append((number, _why(error)))
     if skipped:
         number, reason = skipped[0]
         more = f", and {len(skipped) - 1} more" if len(skipped) > 1 else ""
@@ -83,7 +82,11 @@ def _why(error: ValidationError) -> str:
     if first["type"] == "json_invalid":
         return "cut short, or not JSON in UTF-8"
     if first["loc"] == ("format",):
-        return "another program's record" if first["type"] == "missing" else "a newer format"
+        return (
+            "another program's record"
+            if first["type"] == "missing"
+            else f"format {first['input']!r}, and this version reads 1"
+        )
     return f"{'.'.join(map(str, first['loc'])) or 'not a record'}: {first['msg']}"
 
 

@@ -60,7 +60,7 @@ class BatchProduct(Schedule):
             own_tiles = share(tiles.count, blocking.tile_threads, thread // self.panel_threads)
             for any_panel in blocking.each_panel(code, thread):
                 matrix, panel = any_panel // panels.count, any_panel % panels.count
-                column = code.let(panels.start(panel, code))
+                column = code.let(panels.start(panel))
                 right = code.inputs[1] + (matrix * (work.depth * right_pitch) + column)
                 for width in panels.sizes(code, panel):
                     padded = round_up(width, cpu.lanes)
@@ -73,7 +73,7 @@ class BatchProduct(Schedule):
                             value = right.load(step * right_pitch + i, min(cpu.lanes, width - i))
                             packed.store(step * padded + i, value)
                     for tile in code.hot_loop(*own_tiles, name="tile"):
-                        row = code.let(matrix * work.rows + tiles.start(tile, code))
+                        row = code.let(matrix * work.rows + tiles.start(tile))
                         left = code.inputs[0] + row * left_pitch
                         for rows in tiles.sizes(code, tile):
                             sums = gemm.RegisterTile(code, rows, width, cpu.lanes)

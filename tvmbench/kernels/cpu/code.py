@@ -5,7 +5,7 @@ TVM's scheduling or simplifying passes. That keeps a build near 50 ms. Templates
 and import nothing of TVM, so their search spaces can be listed without loading it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -166,12 +166,6 @@ class Code:
     def when(self, condition: Expr) -> Iterator[None]:
         """An `if` with no `else`."""
         return (None for taken in self.branch(condition) if taken)
-
-    def switch(self, index: Expr, cases: Sequence[tuple[int, Any]]) -> Iterator[Any]:
-        """For `(stop, case)` pairs, yield each case where `index` first is below `stop`."""
-        (stop, case), *others = cases
-        for taken in self.branch(index < stop if others else True):
-            yield from [case] if taken else self.switch(index, others)
 
     def vectors(self, size: int, lanes: int) -> Iterator[tuple[Expr, int]]:
         """Cover `size` elements with whole vectors and a narrower last one: (offset, lanes)."""

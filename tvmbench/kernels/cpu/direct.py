@@ -31,7 +31,7 @@ PREFETCH_WEIGHTS, PREFETCH_OUTPUT = 1, 2
 # For the estimate, in cycles:
 _LOOP = 1.5  # to enter a loop
 _OUTPUT_PREFETCH = 0.024  # for each float
-_SCATTER = 0.03  # for each float, in pieces of one cache line; half that when prefetched
+_SCATTER = 0.12  # for each float, in pieces of one cache line; half that when prefetched
 
 
 @lru_cache(maxsize=1024)
@@ -104,11 +104,11 @@ class Direct(Schedule):
             runs=self.chunks,
             steps=_depth(conv) // self.chunks,
             pitch=conv.stride[1] * (1 if conv.planar else conv.channels),
-            row_size=conv.channels / conv.groups * min(prod(conv.stride), prod(conv.kernel)),
+            row_size=conv.channels * min(prod(conv.stride), prod(conv.kernel)),
             prefetch=bool(self.prefetch & PREFETCH_WEIGHTS),
         )
         thread_width = blocking.thread_panels * multiply.width
-        inputs = multiply.thread_rows * multiply.row_size * conv.groups
+        inputs = multiply.thread_rows * multiply.row_size
         outputs = multiply.thread_rows * thread_width
         window_rows = conv.kernel[0] * (conv.channels if conv.planar else 1)
         overhead = multiply.tiles * window_rows * _LOOP
@@ -165,7 +165,7 @@ class _Emitter:
             for block in blocking.each_block(code, thread):
                 for any_panel in blocking.each_panel(code, thread):
                     group, panel = _divmod(code, any_panel, self.panels.count, self.conv.groups)
-                    column = code.let(self.panels.start(panel, code))
+                    column = code.let(self.panels.start(panel))
                     for width in self.panels.sizes(code, panel):
                         self._block_times_panel(block, group, column, width, unfinished)
 
@@ -210,7 +210,7 @@ class _Emitter:
         code, conv, image = self.code, self.conv, self.image
         line, piece = _divmod(code, tile, self.pixels.count, conv.batch * conv.out_height)
         sample, y = _divmod(code, line, conv.out_height, conv.batch)
-        x = code.let(self.pixels.start(piece, code))
+        x = code.let(self.pixels.start(piece))
         top, left = y * conv.stride[0], x * conv.stride[1]
         corner = sample * image.sample + top * image.line + left * image.pixel
         return piece, line * conv.out_width + x, image.start + (corner + channel * image.channel)

@@ -16,20 +16,21 @@ PIPES = 2  # vector multiply-adds, and loads, in a cycle
 LATENCY = 4
 
 # Cycles to move one float, from:
-NEAR = 0.096  # the core's own L2
-FAR = 0.15  # the shared cache
-MEMORY = 0.51
-NEIGHBOUR = 0.77  # another core's cache
+NEAR = 0.084  # the core's own L2
+FAR = 0.21  # the shared cache
+MEMORY = 0.52
+NEIGHBOUR = 0.9  # another core's cache
 
 # Cycles for:
-_LOAD = 0.069  # each load in the inner loop, besides its slot
-_PREFETCH = 0.028
-_SUM = 3.2  # starting and storing one register of a tile
-_TILE = 8.2
-_CONFLICT = 0.23  # each step of a row that finds its L1 set full
+_LOAD = 0.052  # each load in the inner loop, besides its slot
+_PREFETCH = 0.017
+_SUM = 1.5  # starting and storing one register of a tile
+_TILE = 14.0
+_CONFLICT = 0.18  # each step of a row that finds its L1 set full
 
 _L1_SETS, _L1_WAYS = 64, 8
-_UNASKED = 1.4  # how much longer a wait is when nothing was prefetched
+_FIRST_RUN = 0.34  # the part of a thread's first run of weights that it waits for
+_UNASKED = 0.92  # the factor on a wait where nothing was prefetched
 _OVERRUN = 640  # floats that the hardware fetches past the end of a stream
 
 
@@ -100,6 +101,7 @@ class Product:
         again = weights * (blocking.blocks - 1) * missing(weights + block, cpu.l2_bytes) * FAR
         window = arithmetic / (blocking.blocks if self.prefetch else blocking.thread_tiles)
         waits = excess(cold, window) + excess(again, window * (blocking.blocks - 1))
+        waits += run * MEMORY * _FIRST_RUN
         evicted = missing(block + run * (1 + self.prefetch), cpu.l2_bytes)
         rereads = block * blocking.blocks * blocking.thread_panels * evicted * FAR
         return Cost(

@@ -32,7 +32,8 @@ class Pieces:
     """`total` elements cut into `count` pieces that differ by at most one `unit`.
 
     49 rows become four pieces of 6 and five of 5, where tiles of 6 would leave a last one of 1
-    that takes nearly as long as a full one. Only the last piece may end inside a unit.
+    that takes nearly as long as a full one. The larger pieces are spread out, so that threads
+    with equally many pieces have equally much work. Only the last piece may end inside a unit.
     """
 
     total: int
@@ -47,20 +48,30 @@ class Pieces:
 
     @property
     def largest(self) -> int:
-        """The elements in the first piece, padded to whole units."""
+        """The elements in the largest piece, padded to whole units."""
         return ceil_div(ceil_div(self.total, self.unit), self.count) * self.unit
 
-    def start(self, piece: Expr, code: Code | None = None) -> Expr:
-        small, larger = divmod(ceil_div(self.total, self.unit), self.count)
-        extra = (code.min if code else min)(piece, larger) if larger else 0
-        return (piece * small + extra) * self.unit
+    def start(self, piece: Expr) -> Expr:
+        units = ceil_div(self.total, self.unit)
+        if units % self.count == 0:
+            return piece * (units // self.count * self.unit)
+        return piece * units // self.count * self.unit
 
     def size(self, piece: int) -> int:
         return int(min(self.start(piece + 1), self.total) - self.start(piece))
 
     def sizes(self, code: Code, piece: Expr) -> Iterator[int]:
         """Yield each size that occurs, inside a branch taken where `piece` has that size."""
-        larger = ceil_div(self.total, self.unit) % self.count
-        stops = sorted({larger, self.count - 1, self.count} - {0})
-        last_stop = {self.size(stop - 1): stop for stop in stops}
-        return code.switch(piece, [(stop, size) for size, stop in last_stop.items()])
+        ragged = self.total % self.unit > 0
+        whole = {self.size(other) for other in range(self.count - ragged)}
+        is_ragged = piece >= self.count - 1 if ragged and whole else ragged
+        for last in code.branch(is_ragged):
+            if last:
+                yield self.size(self.count - 1)
+            elif len(whole) == 1:
+                yield from whole
+            else:
+                is_larger = self.start(piece + 1) - self.start(piece) > min(whole)
+                yield from (
+                    max(whole) if larger else min(whole) for larger in code.branch(is_larger)
+                )

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 _MAX_UNROLLED_TAPS = 11  # wider windows, such as a global pool's, are walked by a loop
 
 # For the estimate, in cycles:
-_JUMP = 0.7  # from one pixel's part to the next's
-_JUMP_FIRST = 0.35  # more, where the rest of that pixel is not read soon
-_ALIAS = 0.6  # for a cell that finds its L1 set full
-_FOREIGN = 0.2  # for a float that another thread wrote, or will read
+_JUMP = 0.62  # from one pixel's part to the next's
+_JUMP_FIRST = 0.16  # more, where the rest of that pixel is not read soon
+_ALIAS = 0.27  # for a cell that finds its L1 set full
+_FOREIGN = 0.27  # for a float that another thread wrote, or will read
 
 
 class _Pixel(NamedTuple):
@@ -132,7 +132,7 @@ class Window(Schedule):
 
         def parts(loop: Loop) -> Iterator[tuple[Expr, int]]:
             for panel in loop(*own, "panel"):
-                channel = code.let(panels.start(panel, code))
+                channel = code.let(panels.start(panel))
                 yield from ((channel, width) for width in panels.sizes(code, panel))
 
         def runs(loop: Loop) -> Iterator[tuple[Expr, tuple[_Pixel, ...]]]:

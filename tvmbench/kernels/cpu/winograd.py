@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 _MIN_CHANNELS = 8  # with fewer, the transforms cost more than they save
 
 # For the estimate, in cycles for one vector of one point:
-_TRANSFORM_IN = 5.0
-_TRANSFORM_OUT = 1.6
-_TRANSFORM_MISS = 3.1  # more, where a block outgrows L2
+_TRANSFORM_IN = 6.5
+_TRANSFORM_OUT = 3.4
+_TRANSFORM_MISS = 3.9  # more, where a block outgrows L2
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Winograd(Schedule):
             for point in code.loop(patches.points, name="point"):
                 run = gemm.Run(panel + point * (conv.channels * padded), conv.channels, padded)
                 for tile in code.hot_loop(*block, name="tile"):
-                    row = code.let(tiles.start(tile, code) - first)
+                    row = code.let(tiles.start(tile) - first)
                     left = inputs + (point * in_point + row * in_patch)
                     weights = run.reader(
                         tile - block.first, blocking.block_tiles, bool(self.prefetch)
@@ -165,18 +165,18 @@ class Winograd(Schedule):
             )
             transformer = Transformer(code, kernel, patches, halfway, cpu.lanes)
             for block in blocking.each_block(code, thread):
-                first, stop = (code.let(tiles.start(tile, code)) for tile in block)
+                first, stop = (code.let(tiles.start(tile)) for tile in block)
                 for patch in code.hot_loop(first, stop, name="patch"):
                     transformer.transform_input(
                         patch, inputs + (patch - first) * in_patch, in_point
                     )
                 for panel in blocking.each_panel(code, thread):
-                    column = code.let(panels.start(panel, code))
+                    column = code.let(panels.start(panel))
                     for width in panels.sizes(code, panel):
                         multiply(
                             block, first_panel + column * (patches.points * conv.channels), width
                         )
-                    filters = column, code.min(panels.start(panel + 1, code), conv.filters)
+                    filters = column, code.min(panels.start(panel + 1), conv.filters)
                     for patch in code.hot_loop(first, stop, name="patch"):
                         source = products + (patch - first) * out_patch
                         transformer.transform_output(patch, source, out_point, filters)
