@@ -232,6 +232,11 @@ def test_operator_without_a_template(lower, body):
     assert lower(body, **constants, **weights, **NORM).kernels == []
 
 
+def test_zero_padding_before_a_max_pool_stays_zero(lower):
+    body = "a = Pad(x, pads) y = MaxPool <kernel_shape = [2, 2]> (a)"
+    assert lower(body, pads=ints(0, 0, 1, 1, 0, 0, 1, 1)).ops == ["max_pool2d"]
+
+
 def test_old_opsets_are_upgraded(lower):
     body = "a = Conv(x, w) b = Clip <min = 0.0, max = 0.5> (a) y = Softmax(b)"
     assert lower(body, opset=9, w=(8, 8, 3, 3)).kernels[0].tail.activation.kind == "clip"

@@ -92,7 +92,7 @@ def test_the_search_leaves_time_for_the_race():
 
 @pytest.mark.parametrize(("limits", "stops"), [({}, True), ({"seconds": 120}, False)])
 def test_only_the_default_budget_ends_early(limits, stops):
-    clock, (task,) = Clock(), tasks_for([conv(14, 64)])
+    clock, (task, tiny) = Clock(), tasks_for([conv(56, 256), conv(7, 32)])
     budget = Budget(clock=clock, **limits)
     measure(task, task.start, 1.0)
     clock.now = 20
@@ -101,7 +101,7 @@ def test_only_the_default_budget_ends_early(limits, stops):
     budget.report(0.899)
     assert budget.allows_more([task])
     clock.now = 60
-    assert budget.allows_more([task]) != stops
+    assert budget.allows_more([task, tiny]) != stops
     assert budget.seconds_left == DEFAULT_SECONDS - 60
 
 

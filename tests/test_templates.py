@@ -8,6 +8,7 @@ import torch
 import tvm
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy.special import erf
 from tvm import te, topi
 
 from tvmbench.accuracy import KERNEL_TOLERANCE, relative_error
@@ -226,14 +227,17 @@ def test_check_notices_a_kernel_that_writes_between_the_rows(cpu):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_exp_is_right_over_its_whole_range(dtype, cpu):
-    edges = [0, -np.inf, np.inf, np.nan, -200, 200, 88.7, 88.8]
-    x = np.concatenate([edges, np.linspace(-87, 88, 4088)]).astype(dtype)
+@pytest.mark.parametrize(
+    ("name", "exact", "reach", "tolerance"), [("exp", np.exp, 87, 2.4e-7), ("erf", erf, 6, 1e-6)]
+)
+def test_vector_maths_is_right_over_its_whole_range(name, exact, reach, tolerance, dtype, cpu):
+    edges = [0, 1e-9, -np.inf, np.inf, np.nan, -200, 88.7, 88.8]
+    x = np.concatenate([edges, np.linspace(-reach, reach, 4088)]).astype(dtype)
     source = te.placeholder(x.shape, dtype, "x")
-    code = generic.build({"exp_test": te.create_prim_func([source, topi.exp(source)])}, cpu)
+    code = generic.build({"test": te.create_prim_func([source, getattr(topi, name)(source)])}, cpu)
     tensors = [tvm.runtime.tensor(x), tvm.runtime.tensor(np.zeros_like(x))]
-    native.link([code])["exp_test"](*tensors)
+    native.link([code])["test"](*tensors)
     with np.errstate(over="ignore"):
-        expected = np.exp(x.astype(np.float64)).astype(dtype)
-    np.testing.assert_allclose(tensors[1].numpy(), expected, rtol=2.4e-7)
-    assert b"expf\0" not in code
+        expected = exact(x.astype(np.float64)).astype(dtype)
+    np.testing.assert_allclose(tensors[1].numpy(), expected, rtol=tolerance)
+    assert f"{name}f\0".encode() not in code

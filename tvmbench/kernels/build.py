@@ -10,7 +10,7 @@ from tvm.tirx import compilation_pipeline
 
 from tvmbench.devices.cpu import Cpu
 from tvmbench.kernels.binary import Binary, symbol_of
-from tvmbench.kernels.cpu import exp
+from tvmbench.kernels.cpu import maths
 from tvmbench.kernels.cpu.code import Code
 from tvmbench.kernels.template import Schedule
 from tvmbench.workloads import Kernel
@@ -25,7 +25,7 @@ tirx.register_tir_pipeline(
         compilation_pipeline.finalize_device_passes,
     ),
 )
-exp.install()
+maths.install()
 
 
 def build(kernel: Kernel, schedule: Schedule, cpu: Cpu) -> Binary:

@@ -11,6 +11,7 @@ DEFAULT_SECONDS = 120.0
 
 _PATIENCE = 25.0  # seconds without progress, after which a default run stops
 _PROGRESS = 0.005  # of the network's time
+_NEGLIGIBLE = 0.05  # of the network's time; kernels so small may never get a trial
 
 
 @dataclass
@@ -54,7 +55,9 @@ class Budget:
             return False
         open_tasks = [task for task in tasks if not task.exhausted]
         stalled = self.clock() - self._last_progress > _PATIENCE
-        if self.is_default and stalled and all(task.scores for task in open_tasks):
+        untried = sum(task.weight_ms for task in open_tasks if not task.scores)
+        negligible = untried <= _NEGLIGIBLE * sum(task.weight_ms for task in tasks)
+        if self.is_default and stalled and negligible:
             return False
         return bool(open_tasks)
 

@@ -1,5 +1,6 @@
 """Checks and times single kernels. This runs in a worker, since a kernel may crash or hang."""
 
+import random
 import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -81,7 +82,8 @@ class Stopwatch:
 
     def __init__(self, cpu: Cpu, pool_size: int) -> None:
         self._cpu = cpu
-        self._pool, self._pool_size, self._next = _filled(pool_size), pool_size, 0
+        self._pool, self._ring, self._next = _filled(0), round_up(pool_size + 1, LINE), 0
+        self._random = random.Random(0)
         self._arena = _filled(0)
         self._rewriters: dict[Kernel, Callable[..., None]] = {}
 
@@ -89,7 +91,10 @@ class Stopwatch:
         return check(kernel, candidate, self._cpu)
 
     def time(self, kernel: Kernel, candidates: Sequence[Candidate]) -> list[list[float]]:
-        """Milliseconds for each candidate, from alternating rounds so that drift hits all alike."""
+        """Milliseconds for each candidate, from shared rounds so that drift hits all alike.
+
+        The last one runs in every round, however slow it is, so it can serve as the yardstick.
+        """
         native.use_threads(self._cpu.threads)
         scratch_size = max(binary.scratch_size for _, binary in candidates)
         scratch, *tensors = self._carve([scratch_size, *kernel.operand_sizes])
@@ -113,13 +118,14 @@ class Stopwatch:
         samples: list[list[float]] = [[] for _ in candidates]
         deadline = time.perf_counter() + _SECONDS_EACH * len(candidates)
         for done in range(1, _MAX_ROUNDS + 1):
+            self._random.shuffle(running)  # what one leaves in the caches helps or hinders the next
             for index in running:
                 samples[index].append(once(index))
             if done >= _MIN_ROUNDS:
                 if time.perf_counter() > deadline:
                     break
-                limit = _HOPELESS * min(map(min, samples))
-                running = [index for index in running if min(samples[index]) <= limit]
+                limit, last = _HOPELESS * min(map(min, samples)), len(candidates) - 1
+                running = [i for i in running if i == last or min(samples[i]) <= limit]
         return samples
 
     def _carve(self, sizes: Sequence[int]) -> list[object]:
@@ -140,13 +146,12 @@ class Stopwatch:
         return lambda: self._rewriters[rewrite](operand, identity, identity, operand)
 
     def _cold_weights(self, size: int) -> object:
-        size = round_up(size, LINE) + LINE
-        if size > self._pool.size:
-            self._pool = _filled(size)
-        if self._next + size > max(self._pool_size, size):
-            self._next = 0
-        self._next += size
-        return native.tensor(self._pool[self._next - size : self._next])
+        """The pool is a ring, so that no part comes round sooner than another."""
+        start, size = self._next, round_up(size, LINE)
+        self._next = (start + size) % self._ring
+        if self._ring + size > self._pool.size:
+            self._pool = _filled(self._ring + 2 * size)
+        return native.tensor(self._pool[start : start + size])
 
 
 def _filled(size: int) -> np.ndarray:

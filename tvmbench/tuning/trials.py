@@ -17,7 +17,7 @@ from tvmbench.workers.worker import Worker
 
 Built = dict[Schedule, Binary | WorkerError]
 
-_WORTH_CHECKING = 0.995  # of the best time; a check costs as much as several trials
+_WORTH_CHECKING = 0.99  # of the best time; a check costs as much as several trials
 
 
 class Lab:
@@ -45,15 +45,16 @@ class Lab:
             return (outcomes[schedule].score_ms or inf) < _WORTH_CHECKING * (task.best_ms or inf)
 
         # The losers are logged at once, so that an interrupted check cannot take them with it.
-        contenders = sorted(filter(may_win, outcomes), key=lambda s: outcomes[s].score_ms or inf)
+        contenders = list(filter(may_win, outcomes))
         self._record(task, {s: record for s, record in outcomes.items() if s not in contenders})
-        for schedule in contenders:
+        if task.best:
+            # Of many candidates some win by luck. Only a second timing says by how much they lead.
+            outcomes |= self._time(task, {schedule: built[schedule] for schedule in contenders})
+        for schedule in sorted(contenders, key=lambda s: outcomes[s].score_ms or inf):
             record, code = outcomes[schedule], built[schedule]
             if may_win(schedule) and isinstance(code, Binary):
                 record = self._check(task, schedule, code, record)
             self._record(task, {schedule: record})
-            if task.best == schedule:
-                self._anchors[task] = {schedule: code}
 
     def verify(self, task: Task, schedule: Schedule) -> bool:
         """Check a schedule outside the search. If it is wrong, the task and the log learn that."""
@@ -67,7 +68,7 @@ class Lab:
         return record.status == "ok"
 
     def _time(self, task: Task, built: Built) -> dict[Schedule, Record]:
-        """Candidates run in turns with the best so far, whose known time cancels the drift."""
+        """Candidates run in turns with the task's anchor, whose known time cancels the drift."""
         outcomes = {
             s: self._failed(task, s, e) for s, e in built.items() if isinstance(e, WorkerError)
         }
@@ -83,18 +84,24 @@ class Lab:
             for schedule, code in runnable.items():  # find the culprit
                 outcomes |= self._time(task, {schedule: code})
             return outcomes
-        correction = task.best_ms / median(samples[-1]) if anchor and task.best_ms else 1.0
+        correction = 1.0
+        for schedule in anchor:
+            correction = task.scores[schedule] / median(samples[-1])
         for schedule, times in zip(runnable, samples, strict=False):
             record = describe(task.kernel, schedule, self._cpu)
             outcomes[schedule] = timed(record, times, median(times) * correction)
         return outcomes
 
     def _anchor(self, task: Task) -> Built:
-        if task.best is None:
-            return {}
-        if task.best not in self._anchors.get(task, {}):
-            (self._anchors[task],) = self.build([(task, [task.best])])
-        return {s: code for s, code in self._anchors[task].items() if isinstance(code, Binary)}
+        """Always the same schedule: were it the latest best, lucky wins would add up."""
+        if task not in self._anchors and task.best:
+            known = task.start if task.scores.get(task.start, inf) < inf else task.best
+            (self._anchors[task],) = self.build([(task, [known])])
+        return {
+            s: code
+            for s, code in self._anchors.get(task, {}).items()
+            if isinstance(code, Binary) and task.scores[s] < inf
+        }
 
     def _check(self, task: Task, schedule: Schedule, code: Binary, record: Record) -> Record:
         try:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, prod
+from math import inf
 from pathlib import Path
 from statistics import median
 
@@ -11,12 +11,11 @@ import numpy as np
 
 from tvmbench.compiler.compiler import Compiler, Lowered
 from tvmbench.devices.cpu import Cpu
-from tvmbench.graph.program import TemplateStep
 from tvmbench.logs.record import Record, describe, timed
 from tvmbench.logs.store import History, Writer
 from tvmbench.progress import KernelStatus, Note, Progress, Stage, TuningStatus
 from tvmbench.tuning.budget import Budget, most_promising
-from tvmbench.tuning.race import Outcome, Race
+from tvmbench.tuning.race import Lineup, Outcome, Race
 from tvmbench.tuning.task import Task, make_tasks
 from tvmbench.tuning.trials import Lab
 from tvmbench.workloads import Kernel
@@ -54,7 +53,7 @@ def tune(
         start = compiler.best_known(lowered, history)
         progress(Stage(f"Timing {name} as it is"))
         tasks = make_tasks(kernels, start.schedules, cpu, history, start.rounding)
-        lab.weight_count = min(_weight_count(lowered), _LARGEST_WEIGHT_POOL)
+        lab.weight_count = min(_weight_count(lowered, start.schedules, cpu), _LARGEST_WEIGHT_POOL)
         before_ms = race.open(start.schedules)
         if before_ms is None:
             progress(Note(f"{name}'s outputs are wrong as it is, so every kernel gets checked."))
@@ -120,9 +119,9 @@ def _replace_if_wrong(task: Task, lab: Lab) -> None:
             lab.run(task, *lab.build([(task, [schedule])]))
 
 
-def _weight_count(lowered: Lowered) -> int:
-    steps = [step for step in lowered.program.steps if isinstance(step, TemplateStep)]
-    return sum(prod(shape) for step in steps for shape in step.kernel.work.constant_shapes)
+def _weight_count(lowered: Lowered, schedules: Lineup, cpu: Cpu) -> int:
+    kernels = lowered.program.kernels.items()
+    return sum(uses * schedules[k.work].packed_size(k.work, cpu) for k, uses in kernels)
 
 
 def _first_ms(task: Task) -> float | None:
