@@ -13,7 +13,11 @@ from models import onnxruntime_outputs, small_cnn, write
 
 import tvmbench
 from tvmbench.accuracy import TOLERANCE, relative_error
+from tvmbench.kernels import catalog
+from tvmbench.logs import store
+from tvmbench.logs.record import describe, timed
 from tvmbench.progress import Stage
+from tvmbench.workloads import Conv, Kernel
 
 pytestmark = pytest.mark.slow
 
@@ -104,20 +108,25 @@ def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):
     assert done.stdout == "4 ok 3\n", done.stderr
 
 
-def test_a_network_that_amplifies_rounding_gets_more_exact_kernels(tmp_path):
+def test_a_network_that_amplifies_rounding_gets_more_exact_kernels(tmp_path, cpu):
     """The input's large mean cancels in the sums, but not in Winograd's rounding errors."""
     weights = np.random.default_rng(0).standard_normal((64, 64, 3, 3)).astype(np.float32)
     weights -= weights.mean(axis=1, keepdims=True)
     signature, body = "(float[1, 64, 50, 50] x) => (float[] y)", "a = Add(x, k) y = Conv(a, w)"
     offsets = 60 * np.random.default_rng(1).standard_normal((50, 50)).astype(np.float32)
     path = write(tmp_path / "model.onnx", signature, body, w=weights, k=offsets)
+    kernel = Kernel(Conv(batch=1, height=50, width=50, channels=64, filters=64, kernel=(3, 3)))
+    largest = next(s for s in catalog.ranked(kernel.work, cpu) if s.knobs.get("patch_height") == 6)
+    record = timed(describe(kernel, largest, cpu), [1.0], 1.0, checked=True, chosen=True)
+    store.Writer(store.own_folder()).write([record])
+
     events = []
-    model = tvmbench.compile(path, progress=events.append)
+    model = tvmbench.compile(path, threads=cpu.threads, progress=events.append)
     assert any("amplifies rounding" in event.text for event in events)
     assert agrees(
         model, path, np.random.default_rng(2).standard_normal((1, 64, 50, 50), np.float32)
     )
-    tvmbench.tune(path, trials=8)
+    tvmbench.tune(path, threads=cpu.threads, trials=8)
     assert tvmbench.run(repeat=1).results[0].status == "ok"
 
 
