@@ -134,3 +134,9 @@ def test_a_network_with_nothing_to_tune(tmp_path):
     path = write(tmp_path / "model.onnx", "(float[3] x) => (float[3] y)", "y = Identity(x)")
     assert tvmbench.tune(path)[0].kernels == 0
     np.testing.assert_array_equal(tvmbench.compile(path)(np.float32([1, 2, 3])), [1, 2, 3])
+
+
+def test_a_row_names_the_precision_that_ran(tmp_path):
+    path = write(tmp_path / "model.onnx", "(double[3] x) => (double[3] y)", "y = Exp(x)")
+    (row,) = tvmbench.run(path, repeat=1).results
+    assert (row.dtype, row.status) == ("float64", "ok")

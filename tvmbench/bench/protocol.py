@@ -80,6 +80,7 @@ def _blank_row(job: Job, entry: Entry) -> Row:
     return Row(
         network=network.name,
         engine=entry.name,
+        dtype=network.signature.precision,
         batch=network.signature.batch,
         threads=job.threads,
         input_shapes={spec.name: spec.shape for spec in network.signature.inputs},

@@ -54,6 +54,12 @@ class Signature(BaseModel, frozen=True):
     batch: int
     notes: tuple[str, ...] = ()  # choices made for the user, to be shown on every use
 
+    @property
+    def precision(self) -> str:
+        """A file may be in another precision than float32, and then runs in that."""
+        dtypes = (str(spec.dtype) for spec in (*self.inputs, *self.outputs))
+        return next((dtype for dtype in dtypes if dtype.startswith("float")), "float32")
+
 
 @dataclass(frozen=True)
 class Network:
