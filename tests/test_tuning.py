@@ -16,6 +16,7 @@ from tvmbench.frontends.network import Shapes
 from tvmbench.kernels import binary, catalog
 from tvmbench.kernels.build import build
 from tvmbench.logs import store
+from tvmbench.logs.record import describe, timed
 from tvmbench.progress import silent
 from tvmbench.tuning.task import make_tasks
 from tvmbench.tuning.trials import Lab
@@ -53,6 +54,9 @@ def plant(kernel, schedule, cpu, fault):
             case "off":
                 type(schedule).emit(self, code, kernel, cpu)
                 code.output.store(5, code.output.load(5, 1) + code.constant(1, 1))
+            case "slow":
+                for _ in code.loop(300):
+                    type(schedule).emit(self, code, kernel, cpu)
             case "crash":
                 code.output.store(1 << 44, code.constant(1, 1))
 
@@ -94,18 +98,8 @@ def test_a_fast_wrong_candidate_and_a_crash_each_cost_one_trial(task, compiler, 
 
 def test_the_race_keeps_the_start_when_the_search_is_misled(path, task, cpu, home):
     """A log claims a tiny time for a schedule that is really hundreds of times slower."""
-    from tvmbench.logs.record import describe, timed
-
     liar = task.space[1]
-
-    def emit(self, code, kernel, cpu):
-        for _ in code.loop(300):
-            type(liar).emit(self, code, kernel, cpu)
-
-    slow = build(task.kernel, type("Slow", (type(liar),), {"emit": emit})(**liar.knobs), cpu)
-    symbol = binary.symbol_of(task.kernel, liar, cpu)
-    code = slow.code.replace(slow.symbol.encode(), symbol.encode())
-    binary.save(replace(slow, symbol=symbol, code=code))
+    plant(task.kernel, liar, cpu, "slow")
     claim = timed(describe(task.kernel, liar, cpu), [1e-6], 1e-6, checked=True)
     current = timed(describe(task.kernel, task.start, cpu), [1.0], 1.0, checked=True, chosen=True)
     store.Writer(store.own_folder()).write([claim, current])

@@ -17,6 +17,7 @@ from tvmbench.errors import InputError, WrongOutputError
 from tvmbench.frontends import importer
 from tvmbench.frontends.importer import Source
 from tvmbench.frontends.network import Network
+from tvmbench.kernels.cpu.pieces import ceil_div
 from tvmbench.logs import store
 from tvmbench.progress import Progress, silent
 from tvmbench.settings import Options, Settings, as_list
@@ -67,7 +68,7 @@ def tune(
             spent, used = time.monotonic() - began, sum(result.trials for result in results)
             budget = Budget(
                 None if seconds is None else (seconds - spent) / remaining,
-                None if trials is None else -(-(trials - used) // remaining),
+                None if trials is None else ceil_div(trials - used, remaining),
             )
             results.append(search.tune(each, compiler, history, log, budget, progress))
     return results

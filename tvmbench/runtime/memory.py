@@ -7,14 +7,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from tvmbench.kernels.cpu.pieces import LINE, round_up
+from tvmbench.kernels.cpu.pieces import LINE, ceil_div, round_up
 
 _HUGE_PAGE = 2 << 20
 
 
 def allocate(size: int) -> np.ndarray:
     """`size` zeroed bytes on huge pages, which spare kernels TLB misses and cache conflicts."""
-    pages = -(-size // _HUGE_PAGE) + 1  # one more, to align the start
+    pages = ceil_div(size, _HUGE_PAGE) + 1  # one more, to align the start
     memory = mmap.mmap(-1, pages * _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with suppress(OSError):  # a kernel without transparent huge pages
         memory.madvise(mmap.MADV_HUGEPAGE)

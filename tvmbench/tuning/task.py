@@ -11,6 +11,7 @@ from tvmbench.devices.cpu import Cpu
 from tvmbench.kernels import catalog
 from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
 from tvmbench.logs.record import Record
+from tvmbench.logs.store import History
 from tvmbench.workloads import Kernel, Workload
 
 _REAL_GAIN = 0.015  # a smaller one may be noise, and does not renew a task's promise
@@ -89,7 +90,7 @@ def make_tasks(
     kernels: Counter[Kernel],
     starts: Mapping[Workload, Schedule],
     cpu: Cpu,
-    history: dict[Workload, list[Record]],
+    history: History,
     rounding: int = max(ROUNDING_LEVELS),
 ) -> list[Task]:
     """A task for each tunable workload, resuming from the trials in `history`."""

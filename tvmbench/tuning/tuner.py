@@ -11,6 +11,7 @@ import numpy as np
 
 from tvmbench.compiler.compiler import Compiler, Lowered
 from tvmbench.devices.cpu import Cpu
+from tvmbench.kernels.cpu.pieces import ceil_div
 from tvmbench.logs.record import Record, describe, timed
 from tvmbench.logs.store import History, Writer
 from tvmbench.progress import KernelStatus, Note, Progress, Stage, TuningStatus
@@ -93,7 +94,7 @@ def _search(
         builds = compiler.workers * _BUILDS_PER_SECOND * min(budget.search_seconds_left, 2.0)
         room = int(min(max(builds, 2), budget.trials_left(tasks)))
         plan = []
-        for task in most_promising(tasks, -(-room // _BATCH)):
+        for task in most_promising(tasks, ceil_div(room, _BATCH)):
             plan.append((task, task.propose(model.predict(task), min(_BATCH, room), rng)))
             room -= len(plan[-1][1])
         for (task, _), built in zip(plan, lab.build(plan), strict=True):
