@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from tvmbench.errors import InputError, TvmbenchError, WrongOutputError
 
 if TYPE_CHECKING:
-    from tvmbench.api import compare, compile, doctor, export, load, profile, run, tune
+    from tvmbench.api import compile, doctor, export, load, profile, tune
+    from tvmbench.bench_api import compare, run
     from tvmbench.log_api import export_logs, import_logs, list_logs, prune_logs
 
 __version__ = "0.1.0"
@@ -29,10 +30,16 @@ __all__ = [
 ]
 
 
+_HOMES = {
+    "api": ("compile", "doctor", "export", "load", "profile", "tune"),
+    "bench_api": ("compare", "run"),
+    "log_api": ("export_logs", "import_logs", "list_logs", "prune_logs"),
+}
+
+
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `tvmbench --help` and the workers start quickly.
-    if name in __all__:
-        return getattr(
-            import_module("tvmbench.log_api" if name.endswith("_logs") else "tvmbench.api"), name
-        )
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"tvmbench.{module}"), name)
     raise AttributeError(f"module 'tvmbench' has no attribute {name!r}")

@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     device: int | None  # among the target's, as `doctor` numbers them
     model: str | None  # a GPU to compile for without having it, or to borrow logs from
     dtype: str | None
+    mode: str | None  # infer or train
     threads: int | None
     batch: int | None
     inputs: Sequence[str] | None  # like "data:1x3x224x224"

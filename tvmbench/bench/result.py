@@ -28,6 +28,8 @@ class Machine(BaseModel, frozen=True):
     tvmbench: str
     gpu: str | None = None
     gpu_driver: str | None = None
+    cudnn: str | None = None
+    libraries: dict[str, str] = {}  # the versions of those installed
 
     @classmethod
     def describe(cls, device: Device) -> Self:
@@ -70,11 +72,24 @@ class Row(BaseModel):
     threads: int
     streams: int = 1
     input_shapes: dict[str, tuple[int, ...]]
-    status: Literal["ok", "wrong", "failed", "skipped"] = "ok"
+    status: Literal["ok", "wrong", "failed", "skipped", "planned"] = "ok"
     reason: str | None = None
     median_ms: float | None = None
     samples_ms: list[float] = []
-    throughput: float | None = None  # samples a second
+    throughput: float | None = None  # samples a second, over all streams
+    end_to_end: bool = False  # the times include copying inputs and outputs
+    min_ms: float | None = None
+    mean_ms: float | None = None
+    max_ms: float | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    stream_ms: list[float] | None = None  # each stream's median, where there are several
+    forward_ms: float | None = None
+    backward_ms: float | None = None
+    load_ms: float | None = None  # converting, compiling and loading
+    first_call_ms: float | None = None
+    peak_memory_mb: float | None = None
+    noisy: bool = False
     rel_error: float | None = None
     tvm_speedup: Ratio | None = None  # this engine's time over TVM's
     schedules: dict[str, int] | None = None

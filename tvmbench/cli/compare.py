@@ -41,14 +41,14 @@ def compare(
     debug: options.Debug = False,
 ) -> None:
     """Check and time TVM beside the other engines."""
-    from tvmbench import api
+    from tvmbench import bench_api
     from tvmbench.cli import terminal
     from tvmbench.engines import engine
     from tvmbench.report import table
 
     with terminal.session(context) as progress:
         named = [engine.find(name).name for name in (engines or "").split(",") if name.strip()]
-        result = api.compare(
+        result = bench_api.compare(
             networks,
             engines=named,
             tune_seconds=tune,

@@ -29,12 +29,12 @@ def run(
     debug: options.Debug = False,
 ) -> None:
     """Compile with the best known schedules, check the outputs, and time TVM."""
-    from tvmbench import api
+    from tvmbench import bench_api
     from tvmbench.cli import terminal
     from tvmbench.report import table
 
     with terminal.session(context) as progress:
-        result = api.run(
+        result = bench_api.run(
             networks, repeat=repeat, warmup=warmup, progress=progress, **options.shared(context)
         )
     terminal.show(result, table.timings, as_json)

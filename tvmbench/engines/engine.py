@@ -40,6 +40,7 @@ class Job:
     compiled: Loadable | None = None  # for TVM
     coverage: dict[str, int] | None = None  # of its kernels by the logs
     variant: Variant = Variant()
+    mode: str = "infer"
 
 
 class Engine(Protocol):
