@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from tvmbench.api import compile, doctor, export, load, profile, tune
     from tvmbench.bench_api import compare, run
     from tvmbench.log_api import export_logs, import_logs, list_logs, prune_logs
+    from tvmbench.report_api import make_report
+    from tvmbench.suite_api import run_suite
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,9 +25,11 @@ __all__ = [
     "import_logs",
     "list_logs",
     "load",
+    "make_report",
     "profile",
     "prune_logs",
     "run",
+    "run_suite",
     "tune",
 ]
 
@@ -34,6 +38,8 @@ _HOMES = {
     "api": ("compile", "doctor", "export", "load", "profile", "tune"),
     "bench_api": ("compare", "run"),
     "log_api": ("export_logs", "import_logs", "list_logs", "prune_logs"),
+    "report_api": ("make_report",),
+    "suite_api": ("run_suite",),
 }
 
 

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tvmbench import diagnosis, settings
 from tvmbench.bench import profile as profiler
-from tvmbench.bench import protocol
 from tvmbench.bench.profile import Profile
-from tvmbench.bench.result import Result, machine_at
 from tvmbench.compiler.compiler import Compiler, Selection
 from tvmbench.diagnosis import Finding
-from tvmbench.engines import engine
 from tvmbench.errors import InputError
-from tvmbench.frontends import importer
 from tvmbench.frontends.network import Network
 from tvmbench.integers import ceil_div
 from tvmbench.logs import store
@@ -28,12 +23,11 @@ from tvmbench.progress import Progress, Stage, silent
 from tvmbench.runtime import saved
 from tvmbench.runtime.executor import require_right
 from tvmbench.runtime.model import Model
-from tvmbench.runtime.saved import Header, is_saved
+from tvmbench.runtime.saved import Header
 from tvmbench.settings import Options, PathLike, Settings, Source, as_list
 from tvmbench.tuning import tuner as search
 from tvmbench.tuning.budget import Budget
 from tvmbench.tuning.tuner import Tuned
-from tvmbench.workers.site import HERE, Site
 
 if TYPE_CHECKING:
     from typing import Unpack
@@ -72,10 +66,7 @@ def tune(
     ):
         history, log = chosen.history(progress), store.Writer(store.own_folder())
         importing = time.monotonic()
-        lowered = [
-            compiler.lower(importer.load(s, chosen.shapes, progress), chosen.dtype)
-            for s in chosen.sources
-        ]
+        lowered = [compiler.lower(chosen.load(s, progress), chosen.dtype) for s in chosen.sources]
         began += time.monotonic() - importing
         settings.remember(chosen, options)
         for remaining, each in zip(range(len(lowered), 0, -1), lowered, strict=True):
@@ -159,7 +150,7 @@ def load(path: PathLike, *, device: int | None = None) -> Model:
 def profile(network: Source, *, progress: Progress = silent, **options: Unpack[Options]) -> Profile:
     """Each kernel's time, and how near it comes to the device's measured limits."""
     with Settings.resolve([network], options, progress) as chosen:
-        imported = importer.load(chosen.sources[0], chosen.shapes, progress)
+        imported = chosen.load(chosen.sources[0], progress)
         selection = select(imported, chosen, chosen.history(progress), progress)
         return profiler.measure(selection, progress, chosen.sites[0])
 
@@ -171,7 +162,7 @@ def doctor(*, progress: Progress = silent) -> list[Finding]:
 
 def _compile(source: Source, options: Options, progress: Progress) -> tuple[Selection, Header]:
     with Settings.resolve([source], options, progress, may_be_absent=True) as chosen:
-        network = importer.load(chosen.sources[0], chosen.shapes, progress)
+        network = chosen.load(chosen.sources[0], progress)
         selection = select(network, chosen, chosen.history(progress), progress)
     stand_in = chosen.preset.name if chosen.preset and not chosen.present else None
     return selection, saved.describe(selection.build, selection.coverage, stand_in)

@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from math import isfinite
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tvmbench import settings
 from tvmbench.api import Sources, select, tune
-from tvmbench.bench import profile as profiler
 from tvmbench.bench import protocol
-from tvmbench.bench.profile import Profile
 from tvmbench.bench.result import Result, machine_at
-from tvmbench.compiler.compiler import Compiler, Selection
-from tvmbench.diagnosis import Finding
 from tvmbench.engines import engine
-from tvmbench.errors import InputError
-from tvmbench.frontends import importer
-from tvmbench.frontends.network import Network
-from tvmbench.integers import ceil_div
-from tvmbench.logs import store
-from tvmbench.logs.history import History
-from tvmbench.progress import Progress, Stage, silent
-from tvmbench.runtime import saved
-from tvmbench.runtime.executor import require_right
-from tvmbench.runtime.model import Model
-from tvmbench.runtime.saved import Header, is_saved
-from tvmbench.settings import Options, PathLike, Settings, Source, as_list
-from tvmbench.tuning import tuner as search
-from tvmbench.tuning.budget import Budget
-from tvmbench.tuning.tuner import Tuned
+from tvmbench.progress import Progress, silent
+from tvmbench.runtime.saved import is_saved
+from tvmbench.settings import Options, Settings, Source, as_list
 from tvmbench.workers.site import HERE, Site
 
 if TYPE_CHECKING:
@@ -110,11 +91,9 @@ def _jobs(
             job = engine.Job(file.network, file.device, header.precision, file, header.schedules)
             yield job, HERE[0]
             continue
-        network = importer.load(next(resolved), chosen.shapes, progress)
+        network = chosen.load(next(resolved), progress)
         job = engine.Job(network, chosen.device, network.signature.precision_under(chosen.dtype))
         if with_tvm:
             selection = select(network, chosen, history, progress)
             job = replace(job, compiled=selection.build, coverage=selection.coverage)
         yield job, chosen.sites[0]
-
-

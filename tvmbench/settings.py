@@ -15,8 +15,8 @@ from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
 from tvmbench.devices.presets import Preset
 from tvmbench.errors import InputError
-from tvmbench.frontends import live, origin
-from tvmbench.frontends.network import Shapes, TensorSpec
+from tvmbench.frontends import importer, live, origin
+from tvmbench.frontends.network import Network, Shapes, TensorSpec
 from tvmbench.frontends.origin import Origin
 from tvmbench.logs import store
 from tvmbench.logs.history import History
@@ -108,6 +108,9 @@ class Settings:
     def __exit__(self, *exception: object) -> None:
         for site in self.sites:
             site.close()
+
+    def load(self, source: Origin, progress: Progress) -> Network:
+        return importer.load(source, self.shapes, progress)
 
     def history(self, progress: Progress) -> History:
         return History(self.logs, progress, self.preset)

@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 import tvmbench
-from tvmbench.cli import compare, compile, doctor, logs, networks, profile, run, serve, tune
+from tvmbench.cli import (
+    compare,
+    compile,
+    doctor,
+    logs,
+    networks,
+    profile,
+    report,
+    run,
+    serve,
+    suite,
+    tune,
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -14,6 +26,8 @@ for command in (
     compare.compare,
     compile.compile,
     profile.profile,
+    suite.suite,
+    report.report,
     networks.networks,
     doctor.doctor,
     serve.serve,

@@ -41,6 +41,7 @@ Model = Annotated[
     ),
 ]
 Dtype = Annotated[str | None, Option("--dtype", help="float32, or on a GPU float16.")]
+Mode = Annotated[str | None, Option("--mode", help="infer or train. Default: infer.")]
 Threads = Annotated[int | None, Option("--threads", help="Cores for one inference. Default: all.")]
 Batch = Annotated[int | None, Option("--batch", help="Samples in one inference. Default: 1.")]
 Inputs = Annotated[

@@ -1,0 +1,6 @@
+"""`tvmbench report`"""
+
+
+def report() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`tvmbench suite`"""
+
+
+def suite() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""The Python API of `suite`."""
+
+
+def run_suite() -> None:
+    """Not built yet."""
+    raise NotImplementedError
