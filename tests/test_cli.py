@@ -34,7 +34,7 @@ def test_the_parent_process_loads_no_framework(module, absent):
 
 def test_networks_are_listed():
     names = [network["name"] for network in cli_json("networks")["networks"]]
-    assert len(names) == 23
+    assert len(names) == 27
     assert [line.split()[0] for line in cli("networks").stdout.splitlines()] == names
 
 

@@ -92,6 +92,66 @@ class UNet(nn.Module):  # type: ignore[misc]
         return self.head(x)
 
 
+class Fcn5(nn.Sequential):  # type: ignore[misc]
+    """dlbench's fully connected network for MNIST. Its five layers include the input."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        for pair in pairwise((784, 2048, 4096, 1024)):
+            self.extend([nn.Linear(*pair), nn.Sigmoid()])
+        self.append(nn.Linear(1024, 10))
+
+
+class CifarAlexNet(nn.Sequential):  # type: ignore[misc]
+    """Krizhevsky's network for CIFAR-10 as dlbench has it, with no local response norms."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        pools = nn.MaxPool2d, nn.MaxPool2d, nn.AvgPool2d
+        for pair, pool in zip(pairwise((3, 32, 32, 64)), pools, strict=True):
+            self.extend([nn.Conv2d(*pair, 5, padding=2), nn.ReLU(), pool(3, stride=2)])
+        self.extend([nn.Flatten(), nn.Linear(64 * 3 * 3, 10)])
+
+
+class CifarResNet(nn.Sequential):  # type: ignore[misc]
+    """He et al. (2016), section 4.2, with nine blocks to a stage: 56 layers."""
+
+    def __init__(self) -> None:
+        super().__init__(nn.Conv2d(3, 16, 3, padding=1, bias=False), nn.BatchNorm2d(16), nn.ReLU())
+        widths = [16, *(width for width in (16, 32, 64) for _ in range(9))]
+        self.extend([_CifarBlock(*pair) for pair in pairwise(widths)])
+        self.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)])
+
+
+class _CifarBlock(nn.Module):  # type: ignore[misc]
+    """Its shortcut has no weights: it drops every other pixel, and adds channels of zeros."""
+
+    def __init__(self, channels: int, filters: int) -> None:
+        super().__init__()
+        self._added = filters - channels
+        self.body = _two_convolutions(channels, filters, stride=filters // channels)[:-1]
+
+    def forward(self, x: Any) -> Any:
+        shortcut = x
+        if self._added:
+            shortcut = functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, self._added))
+        return functional.relu(self.body(x) + shortcut)
+
+
+class WordLstm(nn.Module):  # type: ignore[misc]
+    """dlbench's language model for the Penn Treebank. It gives a row of scores for each token."""
+
+    def __init__(self, words: int = 10000, width: int = 256) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, width)
+        self.lstm = nn.LSTM(width, width, num_layers=2, batch_first=True)
+        self.head = nn.Linear(width, words)
+
+    def forward(self, input_ids: Any) -> Any:
+        states, _ = self.lstm(self.embedding(input_ids))
+        return self.head(states.flatten(0, 1))
+
+
 def _parts(**modules: Any) -> Any:
     return nn.ModuleDict(modules)
 
@@ -100,9 +160,9 @@ def _close(output: Any, x: Any, residual: Any) -> Any:
     return output.LayerNorm(output.dense(x) + residual)
 
 
-def _two_convolutions(channels: int, filters: int) -> Any:
+def _two_convolutions(channels: int, filters: int, stride: int = 1) -> Any:
     layers = []
-    for inputs in (channels, filters):
-        convolution = nn.Conv2d(inputs, filters, 3, padding=1, bias=False)
+    for inputs, step in ((channels, stride), (filters, 1)):
+        convolution = nn.Conv2d(inputs, filters, 3, step, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(filters), nn.ReLU()]
     return nn.Sequential(*layers)
