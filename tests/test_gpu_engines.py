@@ -73,13 +73,15 @@ def test_pytorch_is_strict_unless_asked_and_waits_for_the_device(network, varian
         monkeypatch.setattr(owner, name, value)
     network = replace(network, origin=origin.resolve("resnet-18"))
     loaded = torch_engine.load(Job(network, replace(H100, index=1), "float32", variant=variant))
+    loaded.settle()
     cuda.set_device.assert_called_once_with(1)
     module.to.assert_called_once_with("cuda")
     assert torch.backends.cudnn.conv.fp32_precision == ("tf32" if variant.tf32 else "ieee")
 
     eager, replay = module, cuda.CUDAGraph.return_value.replay
-    for each in (eager, replay, cuda.synchronize):
+    wait = cuda.current_stream.return_value.synchronize
+    for each in (eager, replay, wait):
         each.reset_mock()
     loaded.run()
     assert (eager.called, replay.called) == (not variant.graphs, variant.graphs)
-    cuda.synchronize.assert_called_once()
+    wait.assert_called_once()

@@ -1,38 +1,30 @@
 """The Python API of `run` and `compare`."""
 
-from __future__ import annotations
-
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from tvmbench import settings
 from tvmbench.api import Sources, select, tune
-from tvmbench.bench import protocol
+from tvmbench.bench import cores, protocol, sweep
 from tvmbench.bench.result import Result, machine_at
+from tvmbench.bench.sweep import Point
+from tvmbench.devices.cpu import Cpu, usable_cpus
 from tvmbench.engines import engine
+from tvmbench.engines.engine import Job
+from tvmbench.errors import InputError, WorkerError
+from tvmbench.logs.history import History
 from tvmbench.progress import Progress, silent
 from tvmbench.runtime.saved import is_saved
 from tvmbench.settings import Options, Settings, Source, as_list
 from tvmbench.workers.site import HERE, Site
 
-if TYPE_CHECKING:
-    from typing import Unpack
 
-
-def run(
-    networks: Sources | None = None,
-    *,
-    repeat: int | None = None,
-    warmup: int | None = None,
-    progress: Progress = silent,
-    **options: Unpack[Options],
-) -> Result:
+def run(networks: Sources | None = None, **options: Any) -> Result:
     """`compare` with TVM alone."""
-    return compare(
-        networks, engines=[engine.TVM], repeat=repeat, warmup=warmup, progress=progress, **options
-    )
+    return compare(networks, engines=[engine.TVM], **options)
 
 
 def compare(
@@ -42,35 +34,79 @@ def compare(
     tune_seconds: float | None = None,
     repeat: int | None = None,
     warmup: int | None = None,
+    streams: int | Sequence[int] | None = None,
+    end_to_end: bool = False,
+    timeout: float | None = None,
+    save: bool = True,
     progress: Progress = silent,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Result:
     """Check and time each network in each engine, and save the result.
 
-    With no networks, this repeats the last `tune`. An engine that fails or gives wrong outputs
-    raises nothing: see its row's `status`.
+    The `options` are those of `settings.Options`. Given lists for `batch`, `threads`, `dtype` or
+    `streams`, this times every combination. With no networks, it repeats the last `tune`. An
+    engine that fails or gives wrong outputs raises nothing: see its row's `status`.
     """
-    names = engines.split(",") if isinstance(engines, str) else engines
-    named = list(dict.fromkeys(map(engine.find, names or ())))
-    effort = protocol.Effort(repeat, warmup)
-    sources = as_list(networks)
+    named, effort = engine.named(engines), protocol.Effort(repeat, warmup, timeout)
+    sources, points = as_list(networks), sweep.points({**options, "streams": streams})
     if not sources:
-        sources, options = settings.recall(options, progress)
-    if tune_seconds is not None:
-        fresh = tune(sources, seconds=tune_seconds, progress=progress, **options)[0].log
-        if fresh.exists():  # it applies even with `no_logs`
-            options["logs"] = [*as_list(options.get("logs")), fresh]
+        sources, points = _recalled(points, progress)
+    if len(points) > 1 or points[0].streams > 1:
+        points = [_checked(sources, point, progress) for point in points]
+    if end_to_end and _mode(points[0].options) == "train":
+        raise InputError("--end-to-end is for inference. A training step keeps its batch in place.")
 
     with_tvm = not named or engine.ENGINES[engine.TVM] in named
     result = None
-    with ExitStack() as stack:
-        for job, site in _jobs(sources, options, with_tvm, progress, stack):
-            result = result or Result(machine=machine_at(site, job.device))
-            entries = named or engine.usual(job.device)
-            result.results += protocol.measure(job, entries, effort, progress, site)
-            result.save()
+    for point in points:
+        own = point.options
+        if tune_seconds is not None:
+            fresh = tune(sources, seconds=tune_seconds, progress=progress, **own)[0].log
+            if fresh.exists():  # it applies even with `no_logs`
+                own["logs"] = [*as_list(own.get("logs")), fresh]
+        with ExitStack() as stack:
+            for job, site in _jobs(sources, own, with_tvm, progress, stack):
+                job = replace(job, streams=point.streams, end_to_end=end_to_end)
+                result = result or Result(machine=machine_at(site, job.device))
+                entries = named or engine.usual(job.device)
+                result.results += protocol.measure(job, entries, effort, progress, site)
+                if save:
+                    result.save()
     assert result is not None
     return result
+
+
+def _recalled(points: Sequence[Point], progress: Progress) -> tuple[list[Source], list[Point]]:
+    """The last tune's threads give way where the streams have no room for them."""
+    recalled = []
+    for point in points:
+        sources, options = settings.recall(point.options, progress)
+        if point.streams > 1 and point.streams * (options.get("threads") or 1) > usable_cpus():
+            options["threads"] = point.options.get("threads")
+        recalled.append(replace(point, options=options))
+    return sources, recalled
+
+
+def _checked(sources: Sequence[Source], point: Point, progress: Progress) -> Point:
+    """Refuse a bad setting before any other is timed, and share the cores among its streams."""
+    options = point.options.copy()
+    devices = [settings.open_saved(s, options).device for s in sources if is_saved(s)]
+    if others := [source for source in sources if not is_saved(source)]:
+        with Settings.resolve(others, options, progress) as chosen:
+            if isinstance(chosen.device, Cpu) and options.get("threads") is None and not devices:
+                options["threads"] = max(chosen.device.threads // point.streams, 1)
+            devices.append(chosen.device)
+    for device in devices:
+        if isinstance(device, Cpu) and not options.get("rpc"):  # a server checks its own
+            cores.require_room(point.streams, options.get("threads") or device.threads)
+    return replace(point, options=options)
+
+
+def _mode(options: Options) -> str:
+    mode = (options.get("mode") or "infer").strip().lower()
+    if mode not in ("infer", "train"):
+        raise InputError(f"There is no mode {options.get('mode')!r}. Use infer or train.")
+    return mode
 
 
 def _jobs(
@@ -79,21 +115,31 @@ def _jobs(
     with_tvm: bool,
     progress: Progress,
     stack: ExitStack,
-) -> Iterator[tuple[engine.Job, Site]]:
+) -> Iterator[tuple[Job, Site]]:
     """One for each source, made when it is needed. Every source is checked before the first."""
     files = [settings.open_saved(s, options) if is_saved(s) else None for s in sources]
+    if (mode := _mode(options)) == "train" and any(files):
+        raise InputError("--mode train needs the source model, and not a compiled file.")
     if others := [source for source, file in zip(sources, files, strict=True) if not file]:
         chosen = stack.enter_context(Settings.resolve(others, options, progress))
         history, resolved = chosen.history(progress), iter(chosen.sources)
     for file in files:
         if file:
             header = file.header
-            job = engine.Job(file.network, file.device, header.precision, file, header.schedules)
-            yield job, HERE[0]
+            yield Job(file.network, file.device, header.precision, file, header.schedules), HERE[0]
             continue
         network = chosen.load(next(resolved), progress)
-        job = engine.Job(network, chosen.device, network.signature.precision_under(chosen.dtype))
-        if with_tvm:
-            selection = select(network, chosen, history, progress)
-            job = replace(job, compiled=selection.build, coverage=selection.coverage)
-        yield job, chosen.sites[0]
+        job = Job(
+            network, chosen.device, network.signature.precision_under(chosen.dtype), mode=mode
+        )
+        yield _compiled(job, chosen, history, progress) if with_tvm else job, chosen.sites[0]
+
+
+def _compiled(job: Job, chosen: Settings, history: History, progress: Progress) -> Job:
+    began = time.perf_counter()
+    try:
+        selection = select(job.network, chosen, history, progress)
+    except WorkerError as error:  # it spoils TVM's row alone
+        return replace(job, compile_failure=str(error))
+    ms = 1e3 * (time.perf_counter() - began)
+    return replace(job, compiled=selection.build, coverage=selection.coverage, compile_ms=ms)

@@ -2,7 +2,10 @@
 
 import platform
 import uuid
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 from typing import Literal, Self
 
@@ -16,6 +19,10 @@ from tvmbench.devices import cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
 from tvmbench.workers.site import Site
+
+_LIBRARIES = """apache-tvm torch tensorflow tensorflow-cpu keras onnxruntime onnxruntime-gpu
+    openvino mnn ncnn pnnx tensorrt-cu13 onnx numpy""".split()  # noqa: SIM905
+_CUDNN = ("nvidia-cudnn-cu13", "nvidia-cudnn-cu12")
 
 
 class Machine(BaseModel, frozen=True):
@@ -40,11 +47,21 @@ class Machine(BaseModel, frozen=True):
             cpus=cpu.usable_cpus(),
             gpu=str(gpu) if gpu else None,
             gpu_driver=gpu.driver if gpu else None,
+            cudnn=next(iter(_versions(_CUDNN).values()), None) if gpu and gpu.capability else None,
+            libraries=_versions(_LIBRARIES),
             memory_gb=round(psutil.virtual_memory().total / 2**30, 1),
             system=platform.platform(),
             python=platform.python_version(),
             tvmbench=tvmbench.__version__,
         )
+
+
+def _versions(distributions: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for name in distributions:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
 
 
 def machine_at(site: Site, device: Device) -> Machine:
@@ -74,6 +91,7 @@ class Row(BaseModel):
     input_shapes: dict[str, tuple[int, ...]]
     status: Literal["ok", "wrong", "failed", "skipped", "planned"] = "ok"
     reason: str | None = None
+    note: str | None = None  # how what ran differs from the network
     median_ms: float | None = None
     samples_ms: list[float] = []
     throughput: float | None = None  # samples a second, over all streams
@@ -95,6 +113,7 @@ class Row(BaseModel):
     schedules: dict[str, int] | None = None
     evaluator_ms: float | None = None
     evaluator_samples_ms: list[float] | None = None
+    evaluator_stream_ms: list[float] | None = None
 
 
 class Result(BaseModel):

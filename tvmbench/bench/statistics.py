@@ -1,4 +1,4 @@
-"""Ratios between engines, with their uncertainty."""
+"""Ratios between engines with their uncertainty, noise, and throughput."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 _CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 4  # for an interval
+_NOISY_SPREAD, _NOISY_MEAN = 0.05, 1.1
 
 
 class Ratio(BaseModel, frozen=True):
@@ -50,3 +51,17 @@ def spread(samples: Sequence[float]) -> float:
     """Half the interquartile range, as a fraction of the median."""
     low, middle, high = np.percentile(samples, [25, 50, 75])
     return float((high - low) / 2 / middle)
+
+
+def is_noisy(samples: Sequence[float]) -> bool:
+    """Whether they are widely spread, or some were held up for long enough to move the mean."""
+    stalled = np.mean(samples) > _NOISY_MEAN * np.median(samples)
+    return bool(stalled or spread(samples) > _NOISY_SPREAD)
+
+
+def calls_a_second(rounds: Sequence[np.ndarray]) -> float:
+    """Over all streams, in the median round. A round has the start and the end of each call.
+
+    Its window opens as the first stream starts, and closes as the last one ends.
+    """
+    return float(np.median([spans[..., 0].size / np.ptp(spans) for spans in rounds]))

@@ -13,7 +13,9 @@ def compare(
     engines: Annotated[
         str | None,
         typer.Option(
-            metavar="A,B", help="Of tvm, torch, onnxruntime, openvino, mnn, tensorrt. Default: all."
+            metavar="A,B",
+            help="Default: tvm, torch, tensorflow, onnxruntime, openvino, mnn, ncnn, tensorrt. "
+            "Only if named: torch-compile, tensorflow-xla, tvm-stock.",
         ),
     ] = None,
     tune: Annotated[
@@ -23,9 +25,11 @@ def compare(
     target: options.Target = None,
     device: options.Device = None,
     model: options.Model = None,
-    dtype: options.Dtype = None,
-    threads: options.Threads = None,
-    batch: options.Batch = None,
+    mode: options.Mode = None,
+    dtype: options.Dtypes = None,
+    threads: options.ThreadCounts = None,
+    streams: options.Streams = None,
+    batch: options.Batches = None,
     inputs: options.Inputs = None,
     input_data: options.InputData = None,
     outputs: options.Outputs = None,
@@ -34,6 +38,8 @@ def compare(
     signature: options.Signature = None,
     repeat: options.Repeat = None,
     warmup: options.Warmup = None,
+    end_to_end: options.EndToEnd = False,
+    timeout: options.Timeout = None,
     logs: options.Logs = None,
     no_logs: options.NoLogs = False,
     rpc: options.Rpc = None,
@@ -47,14 +53,12 @@ def compare(
     from tvmbench.report import table
 
     with terminal.session(context) as progress:
-        named = [engine.find(name).name for name in (engines or "").split(",") if name.strip()]
+        named = [entry.name for entry in engine.named(engines)]
         result = bench_api.compare(
             networks,
             engines=named,
             tune_seconds=tune,
-            repeat=repeat,
-            warmup=warmup,
             progress=progress,
-            **options.shared(context),
+            **options.measuring(context),
         )
     terminal.show(result, table.comparison, as_json, named)

@@ -40,10 +40,41 @@ Model = Annotated[
         help="Like h100 or gfx90a: a GPU to compile for, or with one present, to borrow logs from.",
     ),
 ]
-Dtype = Annotated[str | None, Option("--dtype", help="float32, or on a GPU float16.")]
+Dtype = Annotated[str | None, Option("--dtype", help="float32 or float16.")]
 Mode = Annotated[str | None, Option("--mode", help="infer or train. Default: infer.")]
 Threads = Annotated[int | None, Option("--threads", help="Cores for one inference. Default: all.")]
 Batch = Annotated[int | None, Option("--batch", help="Samples in one inference. Default: 1.")]
+Dtypes = Annotated[
+    str | None, Option("--dtype", metavar="A,B", help="float32, float16, or both: fp32,fp16.")
+]
+ThreadCounts = Annotated[
+    str | None,
+    Option(
+        "--threads",
+        metavar="N,M",
+        help="Cores for one inference; a list sweeps. Default: all, shared among the streams.",
+    ),
+]
+Batches = Annotated[
+    str | None,
+    Option("--batch", metavar="N,M", help="Samples in one inference; a list sweeps. Default: 1."),
+]
+Streams = Annotated[
+    str | None,
+    Option("--streams", metavar="N,M", help="Inferences at once; a list sweeps. Default: 1."),
+]
+EndToEnd = Annotated[
+    bool, Option("--end-to-end", help="Also time copying the inputs in and the outputs out.")
+]
+Timeout = Annotated[
+    float | None,
+    Option(
+        "--timeout",
+        parser=duration,
+        metavar="TIME",
+        help="Give up on an engine that takes longer to load. Default: 15m.",
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME:SHAPE", help="An input's shape, like data:1x3x224x224."),
@@ -86,3 +117,9 @@ def shared(context: typer.Context) -> dict[str, Any]:
     return {
         name: None if value is False or value == () else value for name, value in values.items()
     }
+
+
+def measuring(context: typer.Context) -> dict[str, Any]:
+    """The values of the options that `run` and `compare` share."""
+    names = ("repeat", "warmup", "streams", "end_to_end", "timeout")
+    return shared(context) | {name: context.params[name] for name in names}

@@ -11,9 +11,11 @@ def run(
     target: options.Target = None,
     device: options.Device = None,
     model: options.Model = None,
-    dtype: options.Dtype = None,
-    threads: options.Threads = None,
-    batch: options.Batch = None,
+    mode: options.Mode = None,
+    dtype: options.Dtypes = None,
+    threads: options.ThreadCounts = None,
+    streams: options.Streams = None,
+    batch: options.Batches = None,
     inputs: options.Inputs = None,
     input_data: options.InputData = None,
     outputs: options.Outputs = None,
@@ -22,6 +24,8 @@ def run(
     signature: options.Signature = None,
     repeat: options.Repeat = None,
     warmup: options.Warmup = None,
+    end_to_end: options.EndToEnd = False,
+    timeout: options.Timeout = None,
     logs: options.Logs = None,
     no_logs: options.NoLogs = False,
     rpc: options.Rpc = None,
@@ -34,7 +38,5 @@ def run(
     from tvmbench.report import table
 
     with terminal.session(context) as progress:
-        result = bench_api.run(
-            networks, repeat=repeat, warmup=warmup, progress=progress, **options.shared(context)
-        )
+        result = bench_api.run(networks, progress=progress, **options.measuring(context))
     terminal.show(result, table.timings, as_json)

@@ -1,20 +1,24 @@
 """What an engine must do, and the table of engines."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import product
 from typing import Protocol
 
 import numpy as np
 
+from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
 from tvmbench.devices.targets import TARGETS
+from tvmbench.engines import keras_forms
 from tvmbench.errors import InputError, TvmbenchError, install_extra
 from tvmbench.frontends.network import Network
 from tvmbench.runtime.plan import Loadable
 
 _TF32_SINCE = 80  # compute capability
+NO_HALF = "it accepts float16, but computes in float32 on this CPU"
 
 
 class UnavailableError(TvmbenchError):
@@ -41,6 +45,11 @@ class Job:
     coverage: dict[str, int] | None = None  # of its kernels by the logs
     variant: Variant = Variant()
     mode: str = "infer"
+    xla: bool = False  # for TensorFlow
+    streams: int = 1
+    end_to_end: bool = False
+    compile_ms: float = 0.0  # what `compiled` took
+    compile_failure: str | None = None  # why it is missing
 
 
 class Engine(Protocol):
@@ -50,60 +59,116 @@ class Engine(Protocol):
     """
 
     description: str  # its version, and any setting that it picked for itself
+    note: str | None = None  # how what it runs differs from the network
+
+    def set_inputs(self, arrays: Sequence[np.ndarray]) -> None:
+        """Take inputs from the host."""
 
     def run(self) -> object:
-        """One inference, finished when this returns. Nothing else is timed."""
+        """One inference, finished when this returns."""
 
     def outputs(self) -> list[np.ndarray]:
-        """The results of an inference, in the network's order."""
+        """Copies on the host of the last inference's results, in the network's order."""
+
+    def settle(self) -> None:
+        """Pick the fastest of its settings. This comes after the first inference."""
+        return
+
+    def references(self, network: Network) -> list[np.ndarray]:
+        """What its outputs should be."""
+        return network.reference_outputs()
+
+
+class Trainer(Protocol):
+    """What `load(job)` makes in `tvmbench.training.engines`."""
+
+    description: str
+
+    def check(self) -> tuple[float, float]:
+        """Its error, and the limit for that. This comes before any step."""
+
+    def run(self) -> object:
+        """A whole SGD step."""
+
+    def phases(self) -> tuple[float, float]:
+        """One more step, and the milliseconds of its forward and backward passes."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    name: str  # also that of its module in this package, and of the extra that installs it
+    name: str  # with underscores, that of its module in this package
     title: str
     package: str
     targets: tuple[str, ...] = ("cpu",)
-    needs_module: bool = False  # it runs the source framework's module, not the ONNX model
+    framework: str | None = None  # whose own model it runs, in place of the ONNX one
     optional_graphs: bool = False  # it is commonly run both with and without CUDA graphs
+    on_request: bool = False  # it is too slow to start for a plain `compare`
+    trains: bool = False
+    cpu_half: bool = True  # it has float16 kernels for the CPU
+    threaded: bool = True  # or else it holds the GIL or has one pool, and streams need processes
+
+    @property
+    def family(self) -> str:
+        """The name of its extra, and of its module for training."""
+        return self.name.partition("-")[0]
+
+    def module(self, job: Job) -> str:
+        if job.mode == "train":
+            return f"tvmbench.training.engines.{self.family}"
+        return f"tvmbench.engines.{self.name.replace('-', '_')}"
 
     def cannot_run(self, job: Job) -> str | None:
-        if job.device.target not in self.targets:
-            return f"tvmbench does not run it on {job.device.target}"
+        device, origin = job.device, job.network.origin
+        if device.target not in self.targets:
+            return f"tvmbench does not run it on {device.target}"
+        if job.mode == "train" and not self.trains:
+            return "tvmbench does not train with it"
         if find_spec(self.package) is None:
-            return f"not installed: {install_extra(self.name)}"
-        if self.name != TVM and job.network.origin is None:
-            return "it needs the source model, and this is a compiled file"
-        if self.needs_module and job.network.origin and job.network.origin.frontend != "torch":
+            return f"not installed: {install_extra(self.family)}"
+        if job.precision == "float16" and isinstance(device, Cpu) and not self.cpu_half:
+            return "tvmbench does not run it in float16 on Arm" if device.isa == "neon" else NO_HALF
+        if origin is None:
+            return None if self.name == TVM else "it needs the source model, not a compiled file"
+        if self.framework == "torch" and origin.frontend != "torch":
             return "it needs a PyTorch model"
+        if self.framework == "tensorflow" and origin.frontend != "tensorflow":
+            return keras_forms.lacking(origin)
         return None
 
     def variants(self, job: Job) -> list[Variant]:
         gpu = job.device
-        if self.name == TVM or not isinstance(gpu, Gpu) or self.cannot_run(job):
+        if self.family == TVM or not isinstance(gpu, Gpu) or self.cannot_run(job):
             return [Variant()]
+        graphs = self.optional_graphs and job.mode == "infer"
         tf32 = job.precision == "float32" and gpu.capability >= _TF32_SINCE
-        choices = ((False, True) if both else (False,) for both in (self.optional_graphs, tf32))
+        tf32 = tf32 and gpu.target in _NVIDIA
+        choices = ((False, True) if both else (False,) for both in (graphs, tf32))
         return [Variant(*choice) for choice in product(*choices)]
 
+    def jobs(self, job: Job) -> list[Job]:
+        """One for each of its rows."""
+        return [replace(job, variant=v, xla=self.name == _XLA) for v in self.variants(job)]
 
-TVM = "tvm"
+
+TVM, _XLA = "tvm", "tensorflow-xla"
 _NVIDIA = ("cuda", "nvptx")
+_TORCH = Entry(
+    "torch",
+    "PyTorch",
+    "torch",
+    ("cpu", *_NVIDIA, "rocm"),
+    framework="torch",
+    optional_graphs=True,
+    trains=True,
+)
 ENGINES = {
     entry.name: entry
     for entry in (
-        Entry(TVM, "TVM", "tvm", ("cpu", *TARGETS)),
-        Entry(
-            "torch",
-            "PyTorch",
-            "torch",
-            ("cpu", *_NVIDIA, "rocm"),
-            needs_module=True,
-            optional_graphs=True,
-        ),
-        Entry("onnxruntime", "ONNX Runtime", "onnxruntime", ("cpu", *_NVIDIA)),
-        Entry("openvino", "OpenVINO", "openvino"),
-        Entry("mnn", "MNN", "MNN"),
+        Entry(TVM, "TVM", "tvm", ("cpu", *TARGETS), trains=True),
+        _TORCH,
+        Entry("onnxruntime", "ONNX Runtime", "onnxruntime", ("cpu", *_NVIDIA), cpu_half=False),
+        Entry("openvino", "OpenVINO", "openvino", threaded=False),
+        Entry("mnn", "MNN", "MNN", cpu_half=False, threaded=False),
         Entry("tensorrt", "TensorRT", "tensorrt", _NVIDIA),
     )
 }
@@ -111,12 +176,19 @@ _ALIASES = {"pytorch": "torch", "ort": "onnxruntime", "trt": "tensorrt"}
 
 
 def find(name: str) -> Entry:
-    plain = name.strip().lower()
+    plain = name.strip().lower().replace("_", "-").replace(".", "-")
     if (entry := ENGINES.get(_ALIASES.get(plain, plain))) is None:
         raise InputError(f"There is no engine {name!r}. The engines are {', '.join(ENGINES)}.")
     return entry
 
 
+def named(names: str | Sequence[str] | None) -> list[Entry]:
+    """One that is named twice is timed twice, which shows what noise alone can do."""
+    listed = names.split(",") if isinstance(names, str) else names or ()
+    return [find(name) for name in listed if name.strip()]
+
+
 def usual(device: Device) -> list[Entry]:
     """Those for the CPU get a row on any target, if only to say why they have no time."""
-    return [entry for entry in ENGINES.values() if {"cpu", device.target} & set(entry.targets)]
+    offered = (entry for entry in ENGINES.values() if not entry.on_request)
+    return [entry for entry in offered if {"cpu", device.target} & set(entry.targets)]

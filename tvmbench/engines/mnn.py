@@ -1,5 +1,6 @@
 """MNN's CPU backend, through its Module API."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import MNN
 import numpy as np
 
 from tvmbench import cache
-from tvmbench.engines.engine import Job
+from tvmbench.engines.engine import Engine, Job
 from tvmbench.errors import WorkerError
 from tvmbench.frontends.network import Network
 from tvmbench.workers.worker import Worker
@@ -15,7 +16,7 @@ from tvmbench.workers.worker import Worker
 _MODEL_FILE = "model.mnn"
 
 
-class Mnn:
+class Mnn(Engine):
     description = MNN.version()
 
     def __init__(self, job: Job) -> None:
@@ -32,19 +33,23 @@ class Mnn:
             runtime_manager=runtime,
             shape_mutable=False,
         )
-        self._inputs = [_variable(array) for array in network.sample_inputs()]
+        self.set_inputs(network.sample_inputs())
 
-    def run(self) -> Any:
-        return self._module.forward(self._inputs)
+    def set_inputs(self, arrays: Sequence[np.ndarray]) -> None:
+        self._inputs = list(map(_variable, arrays))
+
+    def run(self) -> None:
+        self._results = None  # so that it can use their memory again
+        self._results = self._module.forward(self._inputs)
 
     def outputs(self) -> list[np.ndarray]:
-        results = [MNN.expr.convert(result, MNN.expr.NCHW) for result in self.run()]
+        results = [MNN.expr.convert(result, MNN.expr.NCHW) for result in self._results or ()]
         return [np.array(result.read()) for result in results]
 
 
 def _variable(array: np.ndarray) -> Any:
     floating = array.dtype.kind == "f"
-    values = array.astype(np.float32 if floating else np.int32)
+    values = np.asarray(array, np.float32 if floating else np.int32, order="C")
     dtype = MNN.expr.float if floating else MNN.expr.int
     return MNN.expr.const(values, list(array.shape), MNN.expr.NCHW, dtype)
 

@@ -1,5 +1,6 @@
 """ONNX Runtime, with all graph optimisations and its inputs and outputs bound beforehand."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,12 +8,12 @@ import onnxruntime
 
 from tvmbench.devices.gpu import Gpu
 from tvmbench.engines import half
-from tvmbench.engines.engine import Job, UnavailableError
+from tvmbench.engines.engine import Engine, Job, UnavailableError
 
 _CUDA = "CUDAExecutionProvider"
 
 
-class OnnxRuntime:
+class OnnxRuntime(Engine):
     description = onnxruntime.__version__
 
     def __init__(self, job: Job) -> None:
@@ -27,6 +28,10 @@ class OnnxRuntime:
         self._outputs = [self._place(np.zeros(s.shape, s.dtype)) for s in signature.outputs]
         for spec, value in zip(signature.outputs, self._outputs, strict=True):
             self._binding.bind_ortvalue_output(spec.name, value)
+
+    def set_inputs(self, arrays: Sequence[np.ndarray]) -> None:
+        for value, array in zip(self._inputs, arrays, strict=True):
+            value.update_inplace(np.asarray(array, order="C"))
 
     def run(self) -> None:
         self._session.run_with_iobinding(self._binding)  # this waits for a GPU

@@ -1,5 +1,6 @@
 """TensorRT, on a strongly typed network, replayed as a CUDA graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ from cuda.bindings import runtime as cuda
 
 from tvmbench.devices.gpu import Gpu
 from tvmbench.engines import half
-from tvmbench.engines.engine import Job
+from tvmbench.engines.engine import Engine, Job
+from tvmbench.frontends.network import TensorSpec
 
 
-class TensorRt:
+class TensorRt(Engine):
     description = f"{trt.__version__}, CUDA graphs"
 
     def __init__(self, job: Job) -> None:
@@ -24,14 +26,15 @@ class TensorRt:
         self._stream = _ok(cuda.cudaStreamCreate())
 
         signature = job.network.signature
-        for spec, array in zip(signature.inputs, job.network.sample_inputs(), strict=True):
-            self._bind(spec.name, array)
-        arrays = [np.zeros(spec.shape, spec.dtype) for spec in signature.outputs]
-        self._outputs = [
-            (array, self._bind(spec.name, array))
-            for spec, array in zip(signature.outputs, arrays, strict=True)
-        ]
+        self._inputs = list(map(self._bind, signature.inputs))
+        self._outputs = [(spec, self._bind(spec)) for spec in signature.outputs]
+        self.set_inputs(job.network.sample_inputs())
         self._graph = self._capture()
+
+    def set_inputs(self, arrays: Sequence[np.ndarray]) -> None:
+        kind = cuda.cudaMemcpyKind.cudaMemcpyHostToDevice
+        for pointer, array in zip(self._inputs, map(np.ascontiguousarray, arrays), strict=True):
+            _ok(cuda.cudaMemcpyAsync(pointer, array.ctypes.data, array.nbytes, kind, self._stream))
 
     def run(self) -> None:
         _ok(cuda.cudaGraphLaunch(self._graph, self._stream))
@@ -39,9 +42,10 @@ class TensorRt:
 
     def outputs(self) -> list[np.ndarray]:
         kind = cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
-        for array, pointer in self._outputs:
+        arrays = [np.empty(spec.shape, spec.dtype) for spec, _ in self._outputs]
+        for array, (_, pointer) in zip(arrays, self._outputs, strict=True):
             _ok(cuda.cudaMemcpy(array.ctypes.data, pointer, array.nbytes, kind))
-        return [array.copy() for array, _ in self._outputs]
+        return arrays
 
     def _build(self, job: Job) -> Any:
         builder = trt.Builder(self._logger)
@@ -56,11 +60,9 @@ class TensorRt:
             raise RuntimeError("TensorRT cannot build the model.")
         return built
 
-    def _bind(self, name: str, array: np.ndarray) -> int:
-        array, pointer = np.ascontiguousarray(array), _ok(cuda.cudaMalloc(array.nbytes))
-        kind = cuda.cudaMemcpyKind.cudaMemcpyHostToDevice
-        _ok(cuda.cudaMemcpy(pointer, array.ctypes.data, array.nbytes, kind))
-        self._context.set_tensor_address(name, pointer)
+    def _bind(self, spec: TensorSpec) -> int:
+        pointer = _ok(cuda.cudaMalloc(spec.nbytes))
+        self._context.set_tensor_address(spec.name, pointer)
         return int(pointer)
 
     def _capture(self) -> Any:

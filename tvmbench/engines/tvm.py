@@ -1,19 +1,33 @@
 """Our compiled network."""
 
+from collections.abc import Sequence
 from importlib import metadata
 
-from tvmbench.engines.engine import Job
+import numpy as np
+
+from tvmbench.engines.engine import Engine, Job
 from tvmbench.runtime import executor
 
 
-class Tvm:
+class Tvm(Engine):
     description = metadata.version("apache-tvm")
 
     def __init__(self, job: Job) -> None:
         assert job.compiled is not None
-        loaded = executor.load(job.compiled)
-        loaded.set_inputs(job.network.sample_inputs())
-        self.run, self.outputs, self.evaluate = loaded.run, loaded.outputs, loaded.evaluate
+        self._loaded = executor.load(job.compiled)
+        self.set_inputs(job.network.sample_inputs())
+
+    def set_inputs(self, arrays: Sequence[np.ndarray]) -> None:
+        self._loaded.set_inputs(arrays)
+
+    def run(self) -> None:
+        self._loaded.run()
+
+    def outputs(self) -> list[np.ndarray]:
+        return self._loaded.outputs()
+
+    def evaluate(self, repeat: int) -> list[float]:
+        return self._loaded.evaluate(repeat)
 
 
 load = Tvm

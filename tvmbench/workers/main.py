@@ -1,6 +1,7 @@
 """A worker process: `python -m tvmbench.workers.main CHANNEL_FD MODULE [BLOCKED_MODULE...]`."""
 
 import os
+import signal
 import sys
 import threading
 import traceback
@@ -41,7 +42,7 @@ def _portable(raised: Exception) -> TvmbenchError:
 def _exit_with_parent() -> None:
     """The parent holds our stdin open and never writes, so it closes even on `kill -9`."""
     os.read(0, 1)
-    os._exit(1)
+    os.killpg(os.getpid(), signal.SIGKILL)  # this process leads the group of all that it started
 
 
 if __name__ == "__main__":

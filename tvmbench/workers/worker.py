@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any, Self
 
@@ -74,7 +75,10 @@ class Worker:
         self._request((factory, arguments, True), timeout)
 
     def kill(self) -> None:
-        self._process.kill()
+        """With any compiler or converter that it has started."""
+        if self._process.returncode is None:  # once it is reaped, its number may be another's
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
     def close(self) -> None:
