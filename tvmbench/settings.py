@@ -32,6 +32,7 @@ Source = Any  # a name or a path; or a live nn.Module, Keras model or tf.functio
 
 FIRST_NETWORKS = ("resnet-50", "mobilenet", "vgg-19", "inception_v3")
 
+_MODES = {"infer": "infer", "inference": "infer", "train": "train", "training": "train"}
 _DTYPES = {"float32": "float32", "fp32": "float32", "float16": "float16", "fp16": "float16"}
 
 
@@ -67,6 +68,7 @@ class Settings:
     present: bool  # or else the preset stands in for it
     preset: Preset | None
     sites: Sequence[Site] = HERE  # that have the device; leaving the `with` gives them back
+    mode: str = "infer"
 
     @classmethod
     def resolve(
@@ -87,7 +89,10 @@ class Settings:
         choices = options.get("frontend"), bool(options.get("pretrained")), options.get("signature")
         named = [origin.resolve(s, *choices) if _is_name(s) else None for s in sources]
         shapes = _shapes(options)
-        logs, dtype = log_sources(options), _dtype(options)
+        logs, dtype, mode = log_sources(options), _dtype(options), mode_of(options)
+        if mode == "train":
+            for known in filter(None, named):
+                _require_trainable(known)
         with ExitStack() as undo:
             found, sites = _find(options, may_be_absent, most_servers, progress, undo)
             if dtype == "float16" and not found.device.half:
@@ -100,7 +105,8 @@ class Settings:
                 for known, source in zip(named, sources, strict=True)
             )
             undo.pop_all()
-        return cls(resolved, shapes, dtype, logs, found.device, found.present, found.preset, sites)
+        where = found.device, found.present, found.preset, sites
+        return cls(resolved, shapes, dtype, logs, *where, mode)
 
     def __enter__(self) -> Self:
         return self
@@ -110,7 +116,10 @@ class Settings:
             site.close()
 
     def load(self, source: Origin, progress: Progress) -> Network:
-        return importer.load(source, self.shapes, progress)
+        """In training mode, this is the network of one training step."""
+        if self.mode == "train":
+            _require_trainable(source)
+        return importer.load(source, self.shapes, progress, train=self.mode == "train")
 
     def history(self, progress: Progress) -> History:
         return History(self.logs, progress, self.preset)
@@ -161,6 +170,7 @@ def open_saved(source: Source, options: Options) -> Saved:
     differences = {
         "--target": target and discovery.target_named(target) != built.target,
         "--dtype": options.get("dtype") and _dtype(options) != header.precision,
+        "--mode": mode_of(options) != "infer",
         "--threads": threads and built.target == "cpu" and threads != built.threads,
         "--batch": shapes.batch not in (None, header.signature.batch),
         "--output": shapes.outputs
@@ -212,6 +222,22 @@ def _dtype(options: Options) -> str:
     return _DTYPES[name.strip().lower()]
 
 
+def mode_of(options: Options) -> str:
+    name = options.get("mode") or "infer"
+    if name.strip().lower() not in _MODES:
+        raise InputError(f"There is no mode {name!r}. Use infer or train.")
+    return _MODES[name.strip().lower()]
+
+
+def _require_trainable(source: Origin) -> None:
+    """The other kinds have their batch norms folded, or fixed in evaluation mode."""
+    if source.frontend != "torch" or source.kind == "torchscript":
+        raise InputError(
+            f"--mode train cannot take {source.name}. It takes a built-in network's PyTorch "
+            "source, timm:NAME, hf:REPO, module.py:factory or a .pt2 file."
+        )
+
+
 def as_list(given: Any) -> list[Any]:
     if given is None:
         return []
@@ -224,6 +250,7 @@ class _LastTune(BaseModel):
     target: str
     device: int | None = None
     dtype: str = "float32"
+    mode: str | None = None  # unless it is infer
     threads: int | None
     batch: int | None
     inputs: list[str]
@@ -242,6 +269,7 @@ def remember(settings: Settings, options: Options) -> None:
         target=device.target,
         device=device.index if isinstance(device, Gpu) else None,
         dtype=settings.dtype,
+        mode=None if settings.mode == "infer" else settings.mode,
         threads=None if isinstance(device, Gpu) else device.threads,
         batch=settings.shapes.batch,
         inputs=list(map(str, settings.shapes.inputs)),

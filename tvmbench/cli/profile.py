@@ -12,6 +12,7 @@ def profile(
     device: options.Device = None,
     model: options.Model = None,
     dtype: options.Dtype = None,
+    mode: options.Mode = None,
     threads: options.Threads = None,
     batch: options.Batch = None,
     inputs: options.Inputs = None,

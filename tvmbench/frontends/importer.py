@@ -13,6 +13,7 @@ from tvmbench.frontends.origin import Origin
 from tvmbench.progress import Note, Progress, Stage
 from tvmbench.workers.worker import Worker
 
+_TRAINING = "tvmbench.training.importer"
 _ONNX_LIBRARIES = ("onnx", "onnx-ir", "onnxruntime")
 _LIBRARIES: dict[str, tuple[str, ...]] = {  # by front end, and by kind of source
     "torch": ("torch", "torchvision", "timm", "onnxscript"),
@@ -23,7 +24,8 @@ _LIBRARIES: dict[str, tuple[str, ...]] = {  # by front end, and by kind of sourc
 _FRUGAL = {"tensorflow": {"MALLOC_MMAP_THRESHOLD_": "262144", "TF_ENABLE_ONEDNN_OPTS": "0"}}
 
 
-def load(origin: Origin, shapes: Shapes, progress: Progress) -> Network:
+def load(origin: Origin, shapes: Shapes, progress: Progress, train: bool = False) -> Network:
+    """With `train`, the network of a training step."""
     from_hub = origin.kind == "hf" and origin.path is None
     if from_hub:
         progress(Stage(f"Fetching {origin.name}"))
@@ -35,7 +37,7 @@ def load(origin: Origin, shapes: Shapes, progress: Progress) -> Network:
         @once
         def importer() -> Worker:
             progress(Stage(f"Importing {origin.name}"))
-            module = f"tvmbench.frontends.{origin.frontend}"
+            module = _TRAINING if train else f"tvmbench.frontends.{origin.frontend}"
             # Keras imports a part of SciPy that fails where torch is blocked.
             worker = Worker(
                 "import",
@@ -54,7 +56,8 @@ def load(origin: Origin, shapes: Shapes, progress: Progress) -> Network:
         if shapes.data:
             identity += (_digest(shapes.data),)  # type: ignore[assignment]
         libraries = (*_LIBRARIES.get(origin.frontend, ()), *_LIBRARIES.get(origin.kind, ()))
-        version = cache.code_version("frontends/*.py", libraries=_ONNX_LIBRARIES + libraries)
+        sources = "frontends/*.py", *("training/*.py", "accuracy.py") * train
+        version = cache.code_version(*sources, libraries=_ONNX_LIBRARIES + libraries)
         key = cache.key(identity, version)
         folder = cache.entry("networks", key, lambda draft: importer().call("convert", draft))
     signature = Signature.model_validate_json((folder / SIGNATURE_FILE).read_bytes())

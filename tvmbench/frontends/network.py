@@ -10,6 +10,7 @@ from typing import BinaryIO, Self
 import numpy as np
 from pydantic import BaseModel
 
+from tvmbench import accuracy
 from tvmbench.errors import InputError
 from tvmbench.frontends.origin import Origin
 
@@ -70,11 +71,20 @@ class Shapes:
             raise InputError(f"There is no file {self.data}.")
 
 
+class Training(BaseModel, frozen=True):
+    """Marks a training step, whose outputs are the loss and then each parameter's gradient."""
+
+    logits: str  # the source's output that the loss is taken of
+    learning_rate: float
+    own_error: float  # PyTorch's in float32, against the reference
+
+
 class Signature(BaseModel, frozen=True):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     batch: int
     notes: tuple[str, ...] = ()  # choices made for the user, to be shown on every use
+    training: Training | None = None
 
     @property
     def precision(self) -> str:
@@ -104,6 +114,16 @@ class Network:
     def reference_outputs(self) -> list[np.ndarray]:
         """What the source framework makes of the sample inputs."""
         return self._load(_OUTPUTS)
+
+    def error(self, outputs: Sequence[np.ndarray]) -> float:
+        """Of outputs for the sample inputs; for a training step, of its first run's."""
+        measure = accuracy.gradient_error if self.signature.training else accuracy.relative_error
+        return measure(outputs, self.reference_outputs())
+
+    def limits(self, precision: str) -> accuracy.Limits:
+        if training := self.signature.training:
+            return accuracy.gradient_limits(training.own_error)
+        return accuracy.limits(precision)
 
     def sample_file(self, name: str) -> BinaryIO:
         return (self.folder / name).open("rb")
