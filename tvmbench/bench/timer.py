@@ -46,7 +46,7 @@ class _Stream:
             return
         engine: Engine = self.engine
         if job.end_to_end:
-            self._inputs, self._call = job.network.sample_inputs(), self._with_copies
+            self._inputs, self._call = engine.sample(job.network), self._with_copies
         ((start, end),) = self.calls(1)
         engine.settle()
         self._call()

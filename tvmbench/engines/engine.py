@@ -74,6 +74,10 @@ class Engine(Protocol):
         """Pick the fastest of its settings. This comes after the first inference."""
         return
 
+    def sample(self, network: Network) -> list[np.ndarray]:
+        """The inputs, in the layout in which it takes them."""
+        return network.sample_inputs()
+
     def references(self, network: Network) -> list[np.ndarray]:
         """What its outputs should be."""
         return network.reference_outputs()
@@ -161,11 +165,31 @@ _TORCH = Entry(
     optional_graphs=True,
     trains=True,
 )
+_TENSORFLOW = replace(
+    _TORCH,
+    name="tensorflow",
+    title="TensorFlow",
+    package="tensorflow",
+    framework="tensorflow",
+    optional_graphs=False,
+    threaded=False,
+)
 ENGINES = {
     entry.name: entry
     for entry in (
         Entry(TVM, "TVM", "tvm", ("cpu", *TARGETS), trains=True),
         _TORCH,
+        replace(
+            _TORCH,
+            name="torch-compile",
+            title="torch.compile",
+            optional_graphs=False,
+            on_request=True,
+            trains=False,
+            threaded=False,
+        ),
+        _TENSORFLOW,
+        replace(_TENSORFLOW, name=_XLA, title="TensorFlow XLA", on_request=True),
         Entry("onnxruntime", "ONNX Runtime", "onnxruntime", ("cpu", *_NVIDIA), cpu_half=False),
         Entry("openvino", "OpenVINO", "openvino", threaded=False),
         Entry("mnn", "MNN", "MNN", cpu_half=False, threaded=False),
@@ -173,6 +197,7 @@ ENGINES = {
     )
 }
 _ALIASES = {"pytorch": "torch", "ort": "onnxruntime", "trt": "tensorrt"}
+_ALIASES |= {"tf": "tensorflow", "keras": "tensorflow", "xla": _XLA, "tf-xla": _XLA}
 
 
 def find(name: str) -> Entry:
