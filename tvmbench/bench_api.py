@@ -53,7 +53,7 @@ def compare(
         sources, points = _recalled(points, progress)
     if len(points) > 1 or points[0].streams > 1:
         points = [_checked(sources, point, progress) for point in points]
-    if end_to_end and _mode(points[0].options) == "train":
+    if end_to_end and settings.mode_of(points[0].options) == "train":
         raise InputError("--end-to-end is for inference. A training step keeps its batch in place.")
 
     with_tvm = not named or engine.ENGINES[engine.TVM] in named
@@ -102,13 +102,6 @@ def _checked(sources: Sequence[Source], point: Point, progress: Progress) -> Poi
     return replace(point, options=options)
 
 
-def _mode(options: Options) -> str:
-    mode = (options.get("mode") or "infer").strip().lower()
-    if mode not in ("infer", "train"):
-        raise InputError(f"There is no mode {options.get('mode')!r}. Use infer or train.")
-    return mode
-
-
 def _jobs(
     sources: Sequence[Source],
     options: Options,
@@ -118,8 +111,6 @@ def _jobs(
 ) -> Iterator[tuple[Job, Site]]:
     """One for each source, made when it is needed. Every source is checked before the first."""
     files = [settings.open_saved(s, options) if is_saved(s) else None for s in sources]
-    if (mode := _mode(options)) == "train" and any(files):
-        raise InputError("--mode train needs the source model, and not a compiled file.")
     if others := [source for source, file in zip(sources, files, strict=True) if not file]:
         chosen = stack.enter_context(Settings.resolve(others, options, progress))
         history, resolved = chosen.history(progress), iter(chosen.sources)
@@ -130,7 +121,10 @@ def _jobs(
             continue
         network = chosen.load(next(resolved), progress)
         job = Job(
-            network, chosen.device, network.signature.precision_under(chosen.dtype), mode=mode
+            network,
+            chosen.device,
+            network.signature.precision_under(chosen.dtype),
+            mode=chosen.mode,
         )
         yield _compiled(job, chosen, history, progress) if with_tvm else job, chosen.sites[0]
 

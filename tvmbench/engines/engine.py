@@ -19,6 +19,7 @@ from tvmbench.runtime.plan import Loadable
 
 _TF32_SINCE = 80  # compute capability
 NO_HALF = "it accepts float16, but computes in float32 on this CPU"
+WITH_COPIES = "Its times include copying the inputs to the GPU, and the outputs back."
 
 
 class UnavailableError(TvmbenchError):
@@ -178,6 +179,7 @@ ENGINES = {
     entry.name: entry
     for entry in (
         Entry(TVM, "TVM", "tvm", ("cpu", *TARGETS), trains=True),
+        Entry("tvm-stock", "Stock TVM", "tvm", ("cpu", "cuda"), on_request=True),
         _TORCH,
         replace(
             _TORCH,
@@ -191,8 +193,9 @@ ENGINES = {
         _TENSORFLOW,
         replace(_TENSORFLOW, name=_XLA, title="TensorFlow XLA", on_request=True),
         Entry("onnxruntime", "ONNX Runtime", "onnxruntime", ("cpu", *_NVIDIA), cpu_half=False),
-        Entry("openvino", "OpenVINO", "openvino", threaded=False),
+        Entry("openvino", "OpenVINO", "openvino", ("cpu", "opencl"), threaded=False),
         Entry("mnn", "MNN", "MNN", cpu_half=False, threaded=False),
+        Entry("ncnn", "ncnn", "ncnn", ("cpu", "vulkan"), cpu_half=False, threaded=False),
         Entry("tensorrt", "TensorRT", "tensorrt", _NVIDIA),
     )
 }

@@ -12,7 +12,7 @@ _APPLICATIONS = {
 
 
 def is_resnet(manifest: Manifest) -> bool:
-    return manifest.library != "tvmbench" and manifest.model.startswith("resnet")
+    return "resnet" in manifest.model.lower()
 
 
 def application(manifest: Manifest) -> str | None:

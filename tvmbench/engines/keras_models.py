@@ -133,8 +133,9 @@ class _ResNet:
         stem, body, head = self._layers[:2], self._layers[2:-1], self._layers[-1]
         image = keras.Input(tuple(shape))
         x = keras.layers.ReLU()(self._convolve(image, *stem))
-        x = keras.layers.ZeroPadding2D(1)(x)  # as good as -inf, after a ReLU
-        x = keras.layers.MaxPooling2D(3, strides=2)(x)
+        if stem[0].stride > 1:  # those for CIFAR's small images have no pool
+            x = keras.layers.ZeroPadding2D(1)(x)  # as good as -inf, after a ReLU
+            x = keras.layers.MaxPooling2D(3, strides=2)(x)
         for _, block in groupby(body, key=lambda layer: layer.name.split(".")[:2]):
             x = self._block(x, list(block))
         self.made[head.name] = dense = keras.layers.Dense(head.shape[0], kernel_initializer="zeros")
@@ -146,6 +147,8 @@ class _ResNet:
             shortcut, layers = self._convolve(x, *layers[-2:]), layers[:-2]
         for first in range(0, len(layers), 2):
             x = self._convolve(keras.layers.ReLU()(x) if first else x, *layers[first : first + 2])
+        if added := x.shape[-1] - shortcut.shape[-1]:  # a shortcut with no weights
+            shortcut = keras.ops.pad(shortcut[:, ::2, ::2], [(0, 0)] * 3 + [(0, added)])
         return keras.layers.ReLU()(keras.layers.Add()([x, shortcut]))
 
     def _convolve(self, x: Any, convolution: Layer, norm: Layer) -> Any:
