@@ -10,7 +10,7 @@ from tvmbench import cache
 from tvmbench.errors import InputError
 from tvmbench.report import baseline as baselines
 from tvmbench.report import layout, names, reading, records, speedups, text
-from tvmbench.report.entries import Entry, Unreadable
+from tvmbench.report.entries import Entry, Unreadable, fill_in_inputs
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -99,6 +99,7 @@ def make_report(
     entries, unreadable = _read(_listed(paths) or [_own_results()])
     earlier, also_unreadable = _read(_listed(baseline)) if baseline is not None else ([], [])
     names.name_devices(entries + earlier)
+    fill_in_inputs(entries + earlier)
     speedups.pair_with_tvm(entries)
     limit = _DEFAULT_THRESHOLD if threshold is None else threshold
     comparison = baselines.compare(entries, earlier, limit) if earlier else None

@@ -4,21 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import inf, sqrt
-from operator import attrgetter
 from statistics import NormalDist, median
 
 import numpy as np
 
 from tvmbench.errors import InputError
 from tvmbench.report import names
-from tvmbench.report.entries import Change, Entry, experiment, grouped, newest
+from tvmbench.report.entries import Change, Entry, experiment, grouped, libraries, newest
 
 _BLOCKS = 10  # as many as the rounds of a measurement
 _FEWEST_SAMPLES = 4  # with which a rank test can reach its level
 _CRITICAL = NormalDist().inv_cdf(0.975)
 _BROKEN = ("wrong", "failed")
-
-_libraries = attrgetter("version", "cudnn")
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ def compare(entries: Sequence[Entry], baseline: Sequence[Entry], threshold: floa
             entry.change = Change("new") if entry.total else None
             continue
         runs = [run for run in earlier[key] if run.total] or earlier[key]
-        alike = [run for run in runs if _libraries(run) == _libraries(entry)]
+        alike = [run for run in runs if libraries(run) == libraries(entry)]
         entry.change = _change(entry, newest(alike or runs, experiment)[key], threshold)
         compared.append(entry)
     if not compared:

@@ -94,6 +94,7 @@ class Recorded(msgspec.Struct, kw_only=True, gc=False):
     end_to_end: bool = False
     status: str = "ok"
     reason: str | None = None
+    note: str | None = None
     throughput: Amount | None = None
     load_ms: Amount | None = None
     first_call_ms: Amount | None = None
@@ -137,6 +138,8 @@ class Unreadable:
 
 CONDITIONS = ("mode", "dtype", "batch", "threads", "streams", "end_to_end")
 experiment = attrgetter("network", "inputs", "engine", "variant", "target", "device", *CONDITIONS)
+libraries = attrgetter("version", "cudnn")
+_network_and_batch = attrgetter("network", "batch")
 
 
 def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, list[Entry]]:
@@ -147,5 +150,13 @@ def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, 
 
 
 def newest(entries: Sequence[Entry], key: Callable[[Entry], Key]) -> dict[Key, Entry]:
-    """Among runs of one age, the last to be read."""
-    return {key(entry): entry for entry in sorted(entries, key=lambda e: e.time or _UNDATED)}
+    """Among runs of one age, that of the last file by name."""
+    return {key(e): e for e in sorted(entries, key=lambda e: (e.time or _UNDATED, e.file))}
+
+
+def fill_in_inputs(entries: Sequence[Entry]) -> None:
+    """A row that failed before its network loaded has no shapes. It takes its fellows'."""
+    if lacking := [entry for entry in entries if not entry.inputs and not entry.total]:
+        fellows = newest([entry for entry in entries if entry.inputs], _network_and_batch)
+        for entry in lacking:
+            entry.inputs = fellows.get(_network_and_batch(entry), entry).inputs

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import PurePath
 
 from tvmbench.report import baseline, cnn_benchmarks, names
-from tvmbench.report.entries import Entry, Times, experiment, grouped
+from tvmbench.report.entries import Entry, Times, experiment, grouped, libraries
 from tvmbench.report.names import printable
 
 # What may differ within a table and make its rows unlike: the heading, and the cell.
@@ -85,7 +85,9 @@ def _sheet(rows: list[Entry], std: bool) -> Sheet:
             shared += names.conditions(first, [name])
         else:
             columns.append(column)
-            unlike += [heading.lower()] * (len(set(column.cells) - {""}) > 1)
+            among_timed = {text for e, text in zip(rows, column.cells, strict=True) if e.total}
+            if len(among_timed - {""}) > 1:
+                unlike.append(heading.lower())
     columns += _figures(rows, std)
     columns += [
         _text("Change", rows, baseline.words, "change"),
@@ -151,12 +153,12 @@ def _speedup(entry: Entry) -> str:
 def _remark(entry: Entry) -> str:
     if entry.total is None:
         return "no time" if entry.status == "ok" else entry.status
-    return "noisy" if entry.noisy else ""
+    return ", ".join(filter(None, ["noisy" * entry.noisy, "see below" * bool(entry.note)]))
 
 
 def _runs(rows: Sequence[Entry]) -> list[str]:
     """What tells repeated runs apart: the time, or else the file."""
-    keys = [(experiment(entry), entry.version, entry.cudnn) for entry in rows]
+    keys = [(experiment(entry), libraries(entry)) for entry in rows]
     counts = Counter(keys)
     return [
         "" if counts[key] == 1 else str(e.time)[:19] if e.time else PurePath(e.file).stem
@@ -169,6 +171,8 @@ def _notes(rows: Sequence[Entry], std: bool) -> Iterator[str]:
         if entry.reason:
             status = "" if entry.status == "ok" else f", {entry.status}"
             yield f"{names.engine(entry)}{status}: {entry.reason}"
+        if entry.note:
+            yield f"{names.engine(entry)}: {entry.note}"
         if entry.version and (detail := entry.version.partition(", ")[2]):
             yield f"{names.engine(entry)}: {detail}"
         if entry.by_mean:

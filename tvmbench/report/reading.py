@@ -13,13 +13,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from tvmbench.engines.engine import TVM
 from tvmbench.errors import InputError
 from tvmbench.report import cnn_benchmarks
 from tvmbench.report.entries import Amount, Entry, Host, Recorded, Times, Unreadable
 from tvmbench.report.names import printable
 
 _NO_SAMPLES = np.empty(0)
+_WITH_CUDNN = ("torch", "tensorflow", "onnxruntime")
 
 
 class SavedRow(Recorded, kw_only=True, gc=False):
@@ -99,7 +99,11 @@ def _read_file(file: str) -> list[Entry]:
             raise ValueError("it is not a result of tvmbench or of cnn-benchmarks")
         return [cnn_benchmarks.read(content, name)]
     time = saved.time and saved.time.replace(tzinfo=saved.time.tzinfo or UTC).astimezone(UTC)
-    return [_entry(row, name, time, saved.machine) for row in saved.results]
+    host = saved.machine
+    devices = {"cpu": host.cpu} | {row.target: row.device for row in saved.results if row.device}
+    for row in saved.results:
+        row.device = row.device or devices.get(row.target, host.gpu)
+    return [_entry(row, name, time, host) for row in saved.results]
 
 
 def _entry(row: SavedRow, file: str, time: datetime | None, host: Host) -> Entry:
@@ -116,8 +120,7 @@ def _entry(row: SavedRow, file: str, time: datetime | None, host: Host) -> Entry
         samples=samples,
         total=Times.of(samples, median) if row.status == "ok" else None,
     )
-    entry.device = row.device or (host.cpu if row.target == "cpu" else host.gpu)
-    if row.target in ("cuda", "nvptx") and not row.engine.startswith(TVM):
+    if row.target in ("cuda", "nvptx") and row.engine.startswith(_WITH_CUDNN):
         entry.cudnn = host.cudnn
     if entry.total:
         entry.forward = Times(forward) if forward else None

@@ -15,7 +15,7 @@ from tvmbench.report.entries import CONDITIONS, Change, Entry, Speedup, Times, U
 _WHAT = ("engine", "version", "variant", "target", "cudnn", *CONDITIONS, "status", "reason")
 _OTHERS = (
     *("throughput", "evaluator_ms", "load_ms", "first_call_ms", "peak_memory_mb"),
-    *("rel_error", "noisy", "file"),
+    *("rel_error", "noisy", "note", "file"),
 )
 FIELDS = (
     *("network", "input", "device", *_WHAT),

@@ -7,7 +7,15 @@ from statistics import geometric_mean
 
 from tvmbench.engines.engine import TVM
 from tvmbench.report import names
-from tvmbench.report.entries import CONDITIONS, Entry, Speedup, experiment, grouped, newest
+from tvmbench.report.entries import (
+    CONDITIONS,
+    Entry,
+    Speedup,
+    experiment,
+    grouped,
+    libraries,
+    newest,
+)
 
 _MOST_COLUMNS = 9
 
@@ -40,7 +48,7 @@ def pair_with_tvm(entries: Sequence[Entry]) -> None:
     """
     ours = [entry for entry in entries if entry.engine == TVM and entry.total]
     anywhere = newest(ours, _contest)
-    beside = {(entry.file, _contest(entry)): entry for entry in ours}
+    beside = {(entry.file, _contest(entry)): entry for entry in reversed(ours)}
     for entry in entries:
         saved, entry.tvm_speedup = entry.tvm_speedup, None
         if entry.total and entry.engine != TVM:
@@ -53,13 +61,15 @@ def pair_with_tvm(entries: Sequence[Entry]) -> None:
 
 def panels(entries: Sequence[Entry]) -> list[Panel]:
     """TVM against other engines, then devices against each other. The fullest come first."""
-    timed = list(newest([entry for entry in entries if entry.total], experiment).values())
-    found = [*_of_tvm(timed), *_of_devices(timed)]
+    timed = [entry for entry in entries if entry.total]
+    paired = newest([entry for entry in timed if entry.tvm_speedup], experiment)
+    setups = newest(timed, lambda entry: (experiment(entry), libraries(entry)))
+    found = [*_of_tvm(list(paired.values())), *_of_devices(list(setups.values()))]
     return sorted(found, key=lambda p: (not p.of_tvm, -sum(map(len, p.columns.values()))))
 
 
 def _of_tvm(entries: Sequence[Entry]) -> Iterator[Panel]:
-    for rows in grouped((entry for entry in entries if entry.tvm_speedup), _setting).values():
+    for rows in grouped(entries, _setting).values():
         columns: dict[str, dict[str, Speedup]] = {}
         for entry, label in zip(rows, _labels(rows), strict=True):
             assert entry.tvm_speedup
