@@ -199,6 +199,14 @@ def test_the_forks_dialect_of_dlbench(plan):
     assert plan(FORK, "engine", name="a.config", engines=["tvm"]) == [("tvm",)] * 4
 
 
+def test_cpu_count_is_not_ignored_in_silence(plan):
+    notes = []
+    assert plan(f"cpu_count: 8\n{FORK}", "threads", name="a.config", progress=notes.append)[2] == (
+        16,
+    )
+    assert "cpu_count on line 1" in notes[0].text
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -237,7 +245,7 @@ def test_each_engine_gets_its_file_from_mnns_folder(plan, tmp_path):
         (MNN.replace("[[1, 8]]", "[[1, 8], [2]]"), "line 6: input_shapes: It has 2 entries"),
         (MNN.replace('"float"', '"flaot"'), "line 2: input_dtypes:"),
         (MNN.replace('"model": "other",', ""), "line 3: model: It is missing"),
-        (MNN.replace('"other",', '"other"'), "line 5: JSON:"),
+        (MNN.replace('"other",', '"other"'), "line 5: syntax: This is not valid JSON"),
         (json.dumps({"model_type": "bert"}), "not MNN's config.json"),
     ],
     ids=range(6),

@@ -125,6 +125,13 @@ def test_more_threads_than_cores_are_skipped(bench):
     assert "Cannot run 99999 threads" in rows[1].reason and "share cores" in rows[2].reason
 
 
+def test_a_report_reads_the_folder(bench):
+    bench.run("tools: torch,caffe\n{\nfc; fcn5; -1; 1; 8; 2; 60000; 0.05\n}", "a.config")
+    done = cli("report", "--format", "csv", bench.out)
+    rows = [(row["engine"], row["status"]) for row in csv.DictReader(done.stdout.splitlines())]
+    assert (rows, done.returncode) == ([("torch", "ok"), ("caffe", "skipped")], 0), done.stderr
+
+
 def test_tuning_comes_first_and_once(bench):
     text = f"{BATCHES}tune_seconds = 7\nno_logs = true\n[[matrix]]\n[[matrix]]\nrepeat = 2"
     bench.broken = ["tvm"]
@@ -158,7 +165,7 @@ def test_names_stay_text_and_name_no_file(bench, tmp_path):
     models = [{"model": name, "input_layers": ["x"], "input_shapes": [[1]]} for name in names]
     bench.run(json.dumps(models), "config.json", engines=["tvm"])
     saved = [row["network"] for row in table(bench.out / "result.csv")]
-    assert saved == ["'=1+1", "'@a,\n\"b", "../../up"]
+    assert saved == ["'=1+1", "'@a, \"b", "../../up"]
     files = {path.name for path in tmp_path.rglob("*") if path.is_file()}
     assert files == {"config.json", "journal.jsonl", "result.csv", "result.json", "suite.log"}
 

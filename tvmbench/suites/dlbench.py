@@ -17,9 +17,9 @@ from tvmbench.suites.matrix import Cell, Count, Matrix, cells
 _RETIRED = {"caffe": "Caffe", "caffe2": "Caffe2", "cntk": "CNTK", "mxnet": "MXNet"}
 _RETIRED |= {"theano": "Theano", "chainer": "Chainer"}
 _CIFAR = {"alexnet": "alexnet-cifar", "resnet": "resnet-56"}  # what dlbench means by these
-# All but `tools` describe the machine of the file's author, and change nothing here either.
-_KEYS = ("tools", "experiments", "flag", "host_file", "cpu_name", "cpu_count", "gpu_name")
-_KEYS += ("device_name", "cuda", "cudnn", "cuda_driver")  # type: ignore[assignment]
+_HARDWARE = ("host_file", "cpu_name", "cpu_count", "gpu_name", "device_name")
+_LABELS = ("experiments", "flag", "cuda", "cudnn", "cuda_driver")
+_KEYS = ("tools", *_HARDWARE, *_LABELS)  # only the first changes what is run
 
 
 def _built_in(name: str) -> str:
@@ -104,6 +104,11 @@ def _parse(document: Document) -> tuple[list[str], list[Experiment]]:
             mistakes.append(Mistake(number, raw.split()[0], message))
         elif key not in _KEYS:
             mistakes.append(Mistake(number, key, unknown("key", key, _KEYS)))
+        elif key == "cpu_count" and value != "1":
+            document.notes.append(
+                f"As in dlbench, cpu_count on line {number} sets nothing: a CPU line's threads are "
+                "its fourth field. --threads replaces them."
+            )
         elif key == "tools":
             try:
                 tools = [_tool(name) for name in value.split(",") if name]

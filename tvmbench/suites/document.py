@@ -2,13 +2,14 @@
 
 import difflib
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
 
 from tvmbench.errors import InputError
+from tvmbench.report.names import printable
 
 Location = tuple[str | int, ...]  # keys and positions, from the outside in
 
@@ -24,6 +25,7 @@ class Mistake:
 class Document:
     path: Path
     text: str
+    notes: list[str] = field(default_factory=list)  # that its reader has for the user
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -40,9 +42,8 @@ class Document:
 
     def error(self, mistakes: Sequence[Mistake]) -> InputError:
         ordered = sorted(dict.fromkeys(mistakes), key=lambda mistake: mistake.line)
-        return InputError(
-            "\n".join(f"{self.path}, line {m.line}: {m.key}: {m.message}" for m in ordered)
-        )
+        lines = (f"{self.path}, line {m.line}: {m.key}: {m.message}" for m in ordered)
+        return InputError("\n".join(map(printable, lines)))
 
 
 def unknown(kind: str, name: str, known: Collection[str]) -> str:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo
 
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import TensorSpec
+from tvmbench.report.names import printable
 from tvmbench.suites import sources
 from tvmbench.suites.document import Document, Mistake, complaints
 from tvmbench.suites.matrix import Cell, Count, Matrix, Several, cells
@@ -26,11 +27,14 @@ def _split(shape: Any) -> Any:
     return shape.split(",") if isinstance(shape, str) else shape
 
 
+_Dtype = Annotated[Literal["float", "int"], BeforeValidator(lambda name: str(name).strip().lower())]
+
+
 class _Model(BaseModel, extra="forbid"):
     model: str
     input_layers: Several[str]
     input_shapes: list[Annotated[list[Count], BeforeValidator(_split)]]
-    input_dtypes: list[Literal["float", "int"]] = []  # the model itself says how wide
+    input_dtypes: list[_Dtype] = []  # the model itself says how wide
     output_layers: list[str] = []
 
     @field_validator("input_shapes", "input_dtypes")
@@ -72,7 +76,7 @@ def _source(model: str, engine: str, folder: Path, allow_code: bool) -> tuple[So
     own = _FILES.get(engine.partition("-")[0])
     files = [pattern.format(model) for pattern in ([own] if own else _FILES.values())]
     file = next((file for file in files if (folder / file).exists()), None)
-    absent = Source(model, model, "absent")
+    absent = Source(printable(model), model, "absent")
     if file is None:
         reason = f"the model folder has no {' or '.join(files)}"
         if not own and (folder / "mnn" / f"{model}.mnn").exists():
@@ -82,14 +86,16 @@ def _source(model: str, engine: str, folder: Path, allow_code: bool) -> tuple[So
         source = sources.find(file, folder)
     except InputError as error:
         return absent, str(error)
-    return replace(source, name=model), None if allow_code else source.refusal
+    return replace(source, name=absent.name), None if allow_code else source.refusal
 
 
 def _models(document: Document) -> list[_Model]:
     try:
         entries = json.loads(document.text)
     except json.JSONDecodeError as error:
-        raise document.error([Mistake(error.lineno, "JSON", f"{error.msg}.")]) from None
+        raise document.error(
+            [Mistake(error.lineno, "syntax", f"This is not valid JSON. {error.msg}.")]
+        ) from None
     if not (isinstance(entries, list) and entries and all(isinstance(e, dict) for e in entries)):
         raise InputError(f"{document.path} is not MNN's config.json, which is a list of models.")
     models, mistakes, end = [], [], 0

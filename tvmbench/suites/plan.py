@@ -14,7 +14,7 @@ from tvmbench.devices.targets import TARGETS
 from tvmbench.engines import engine
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import TensorSpec
-from tvmbench.progress import Progress
+from tvmbench.progress import Note, Progress
 from tvmbench.runtime import saved
 from tvmbench.suites import dlbench, mnn, toml
 from tvmbench.suites.document import Document
@@ -36,6 +36,8 @@ def read(path: Path, overrides: Matrix, allow_code: bool, progress: Progress) ->
     cells = list(islice(reader(document, overrides, allow_code), _MOST_CELLS + 1))
     if len(cells) > _MOST_CELLS:
         raise InputError(f"{path} has more than {_MOST_CELLS:,} cells. Split it up.")
+    for note in document.notes:
+        progress(Note(note))
 
     @cache
     def usual_target() -> str:

@@ -11,6 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tvmbench.bench.result import Result, Row
+from tvmbench.report.names import printable
+from tvmbench.report.records import _inert
 from tvmbench.report.table import milliseconds
 from tvmbench.suites.dlbench import Experiment
 
@@ -48,14 +50,9 @@ def as_dlbench_csv(rows: Iterable[tuple[Experiment, Row]]) -> str:
 
 def _csv(lines: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_as_text, line) for line in lines)
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows([_inert(v) if isinstance(v, str) else v for v in line] for line in lines)
     return text.getvalue()
-
-
-def _as_text(value: object) -> object:
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
-    return value
 
 
 def overview(result: Result) -> Iterator[Table | Text]:
@@ -82,9 +79,13 @@ def overview(result: Result) -> Iterator[Table | Text]:
         if row.median_ms:
             times = milliseconds(row.median_ms), f"{row.throughput:,.1f}"
         engine = f"{row.engine} ({row.variant})" if row.variant else row.engine
-        table.add_row(*map(Text, [row.network, engine, *(v[i] for v in varying.values()), *times]))
+        cells = printable(row.network), engine, *(values[i] for values in varying.values()), *times
+        table.add_row(*map(Text, cells))
     yield Text(", ".join(shared).capitalize(), style="bold")
     yield table
-    yield from (Text(f"[{n}] {reason}", style="dim") for n, reason in enumerate(reasons, 1))
+    for number, reason in enumerate(reasons, 1):
+        yield Text(f"[{number}] {printable(reason)}", style="dim")
+    for note in dict.fromkeys(f"{row.network}: {row.note}" for row in rows if row.note):
+        yield Text(printable(note), style="dim")
     counts = Counter(row.status for row in rows)
     yield Text(f"Rows: {', '.join(f'{count} {status}' for status, count in counts.items())}")

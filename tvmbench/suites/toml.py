@@ -80,7 +80,7 @@ class _Reader:
         try:
             source = self.sources[text] = sources.find(text, self._document.path.absolute().parent)
         except (InputError, OSError) as error:
-            return " ".join(str(error).splitlines())
+            return str(error)
         return None if self._allow_code else source.refusal
 
     def _complain(self, location: Location, message: str) -> None:
