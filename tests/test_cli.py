@@ -8,7 +8,6 @@ import pytest
 from models import cli, cli_json, mixed_network, small_cnn, write
 
 from tvmbench.cli.options import duration
-from tvmbench.engines.engine import ENGINES
 from tvmbench.frontends import builtin
 
 
@@ -64,6 +63,13 @@ def test_durations():
         ("run resnet-18 --dtype int8", "no dtype 'int8'"),
         ("run resnet-18 --threads 0", "--threads from 1"),
         ("run resnet-18 --batch 0", "batch size"),
+        ("run resnet-18 --batch 1,0", "batch size"),
+        ("run resnet-18 --batch 1,many", "whole numbers"),
+        ("run resnet-18 --batch ,", "lists no value"),
+        ("run resnet-18 --dtype fp32,int8", "no dtype 'int8'"),
+        ("run resnet-18 --streams 0", "--streams must be 1 or more"),
+        ("run resnet-18 --streams 4096", "would share cores"),
+        ("run resnet-18 --mode train --end-to-end", "is for inference"),
         ("run resnet-18 --repeat 0", "--repeat"),
         ("run resnet-18 --input 1x3", "data:1x3x224x224"),
         ("run resnet-18 --frontend tensorflow", "Keras has no resnet-18"),
@@ -131,16 +137,35 @@ def test_run_repeats_the_last_tune_from_anywhere(tmp_path, home):
 
 
 @pytest.mark.slow
-def test_every_engine_meets_the_contract():
+def test_a_plain_compare_takes_the_engines_that_start_quickly():
     shape = ("--input", "input:2x3x64x80")
     rows = cli_json("compare", "squeezenet1.1", *shape, "--repeat", 10)["results"]
-    assert [row["engine"] for row in rows] == [name for name in ENGINES if name != "tensorrt"]
+    names = ["tvm", "torch", "tensorflow", "onnxruntime", "openvino", "mnn", "ncnn"]
+    assert [row["engine"] for row in rows] == names
+    assert rows.pop(2)["reason"] == "Keras has no squeezenet_v1.1"
     for row in rows:
         assert (row["status"], row["batch"], len(row["samples_ms"])) == ("ok", 2, 10), row
         assert row["rel_error"] < 1e-3  # so none of them has picked a lower precision
         assert row["version"]
+        times = [row[f"{name}_ms"] for name in ("min", "median", "p90", "p99", "max")]
+        assert times == sorted(times)
+        assert min(row["load_ms"], row["first_call_ms"], row["peak_memory_mb"]) > 0
     for row in rows[1:]:
         assert row["tvm_speedup"]["value"] == pytest.approx(row["median_ms"] / rows[0]["median_ms"])
+
+
+@pytest.mark.slow
+def test_a_sweep_has_a_table_for_each_setting(tmp_path, home):
+    path = small_cnn(tmp_path / "[red]m.onnx", batch="N")
+    done = cli(
+        "compare", path, "--engines", "ort", "--batch", "1, 3", "--end-to-end", "--repeat", 2
+    )
+    headings = [line for line in done.stdout.splitlines() if line.startswith("[red]m.onnx: batch")]
+    assert [heading.split(",")[0][-1] for heading in headings] == ["1", "3"], done.stderr
+    assert all("end to end" in heading for heading in headings)
+    (saved,) = home.glob("results/*")
+    rows = json.loads(saved.read_text())["results"]
+    assert [(row["batch"], row["end_to_end"]) for row in rows] == [(1, True), (3, True)]
 
 
 @pytest.mark.slow

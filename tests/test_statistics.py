@@ -30,6 +30,19 @@ def test_spread_ignores_an_outlier():
     assert statistics.spread([9, 9, 10, 11, 500]) == pytest.approx(0.1)
 
 
+def test_noise_is_a_wide_spread_or_a_stall():
+    assert not statistics.is_noisy([10, 10.2, 9.9, 10.1, 11])
+    assert statistics.is_noisy([8, 9, 10, 11, 12])
+    assert statistics.is_noisy([10, 10, 10, 10, 30])
+
+
+def test_throughput_counts_the_window_that_the_streams_share():
+    together = np.array([[(0, 1), (1, 2)], [(0, 1), (1, 2)]])
+    in_turn = np.array([[(0, 1), (1, 2)], [(2, 3), (3, 4)]])
+    assert statistics.calls_a_second([together, together + 60]) == 2
+    assert statistics.calls_a_second([in_turn]) == 1
+
+
 @pytest.mark.parametrize(
     ("outputs", "references", "error"),
     [

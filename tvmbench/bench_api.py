@@ -19,6 +19,7 @@ from tvmbench.logs.history import History
 from tvmbench.progress import Progress, silent
 from tvmbench.runtime.saved import is_saved
 from tvmbench.settings import Options, Settings, Source, as_list
+from tvmbench.training.method import UntrainableError
 from tvmbench.workers.site import HERE, Site
 
 
@@ -133,7 +134,9 @@ def _compiled(job: Job, chosen: Settings, history: History, progress: Progress) 
     began = time.perf_counter()
     try:
         selection = select(job.network, chosen, history, progress)
+    except UntrainableError as error:
+        return replace(job, unbuilt=("skipped", str(error)))
     except WorkerError as error:  # it spoils TVM's row alone
-        return replace(job, compile_failure=str(error))
+        return replace(job, unbuilt=("failed", str(error)))
     ms = 1e3 * (time.perf_counter() - began)
     return replace(job, compiled=selection.build, coverage=selection.coverage, compile_ms=ms)

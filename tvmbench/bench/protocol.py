@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import Literal
 
 from tvmbench.bench import statistics
 from tvmbench.bench.result import Row
@@ -78,7 +79,9 @@ def _blank_row(job: Job, entry: Entry, site: Site) -> Row:
     network, reason = job.network, entry.cannot_run(job)
     if site.is_remote and entry.name != TVM:
         reason = "only TVM runs through --rpc"
-    failure = job.compile_failure if entry.name == TVM else None
+    status: Literal["ok", "skipped", "failed"] = "skipped" if reason else "ok"
+    if entry.name == TVM and job.unbuilt:
+        status, reason = job.unbuilt
     return Row(
         network=network.name,
         engine=entry.name,
@@ -93,8 +96,8 @@ def _blank_row(job: Job, entry: Entry, site: Site) -> Row:
         streams=job.streams,
         end_to_end=job.end_to_end,
         input_shapes={spec.name: spec.shape for spec in network.signature.inputs},
-        status="skipped" if reason else "failed" if failure else "ok",
-        reason=reason or failure,
+        status=status,
+        reason=reason,
         schedules=job.coverage if entry.name == TVM else None,
     )
 

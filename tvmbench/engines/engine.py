@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from itertools import product
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Job:
     streams: int = 1
     end_to_end: bool = False
     compile_ms: float = 0.0  # what `compiled` took
-    compile_failure: str | None = None  # why it is missing
+    unbuilt: tuple[Literal["skipped", "failed"], str] | None = None  # why it is missing
 
 
 class Engine(Protocol):
