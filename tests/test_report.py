@@ -300,7 +300,8 @@ def test_names_stay_text_in_the_page_and_its_charts(save, name):
     page = Page(report.render("html"))
     assert page.tags == Page(make_report(named(save, "plain")).render("html")).tags
     assert page.tables[0][1]["Engine"] == name
-    assert f"vs {name}" in ElementTree.fromstring(report.render("svg")).itertext()
+    chart = set(ElementTree.fromstring(report.render("svg")).itertext())
+    assert {f"vs {name}", "1.00\N{MULTIPLICATION SIGN}*"} <= chart  # the star is for its note
 
 
 @pytest.mark.parametrize("format", ["table", "markdown", "csv"])

@@ -24,7 +24,8 @@ def report(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(
-            readable=False, help="Result files, or folders of them. Default: your own results."
+            readable=False,
+            help="Result files, or folders of them. Default: your own results.",
         ),
     ] = None,
     format: Annotated[
@@ -76,7 +77,7 @@ def report(
         colour = Console().color_system is not None and not Console().no_color
         shown = "json" if as_json else None if output else chosen
         content = made.render(shown, colour=colour) if shown else ""
-    print(content, end="", flush=True)
+    typer.echo(content.encode(), nl=False)  # in UTF-8 whatever the locale, as a page says it is
     messages = [f"Left out {each.file}: {each.reason}" for each in made.unreadable]
     if output:
         messages += [f"Saved in {output}"]

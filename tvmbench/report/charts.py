@@ -7,16 +7,17 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import cycle
+from math import ceil
 from typing import Any
 
 import matplotlib.style
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
-from tvmbench.engines.engine import TVM
+from tvmbench.engines.engine import ENGINES, TVM
 from tvmbench.report import names
 from tvmbench.report.entries import Entry, Speedup
 from tvmbench.report.scaling import Sweep
@@ -30,7 +31,8 @@ _RIVALS = (
 )
 _WIDTH = 1000
 _LETTER = 7  # about as wide as one is
-_MOST_NETWORKS, _MOST_DOTS = 40, 80
+_STEP = 26  # from one bar to the next
+_MOST_NETWORKS, _MOST_ACROSS, _MOST_DOTS = 40, 6, 80
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "tvmbench",
@@ -53,73 +55,79 @@ _FONTS = "system-ui, 'Segoe UI', Helvetica, Arial, sans-serif"
 def engine_colours(entries: Sequence[Entry]) -> dict[str, str]:
     """By title. Each engine keeps its colour throughout a page."""
     found = {(entry.engine, entry.variant or ""): entry for entry in entries if entry.total}
-    rivals = cycle(_RIVALS)
+    rivals, places = cycle(_RIVALS), {name: place for place, name in enumerate(ENGINES)}
     return {
         names.engine(found[key]): _OURS if key == (TVM, "") else next(rivals)
-        for key in sorted(found, key=lambda key: (key != (TVM, ""), key))
+        for key in sorted(found, key=lambda key: (places.get(key[0], len(places)), key))
     }
 
 
 def speedup(panel: Panel, titled: bool = False) -> str:
     """A row for each network and a column of bars for each rival, all on one scale."""
-    networks, step = panel.networks[:_MOST_NETWORKS], 26
+    networks, rivals = panel.networks[:_MOST_NETWORKS], list(panel.columns)
     labels = [_short(network, 30) for network in networks]
-    columns = [[own.get(network) for network in networks] for own in panel.columns.values()]
+    offsets = [_STEP * (number + 0.5) for number in range(len(networks))]
     if with_mean := len(networks) > 1:
         labels.append("Geometric mean")
-        for name, column in zip(panel.columns, columns, strict=True):
-            column.append(Speedup(panel.mean(name)))
-    left = 48 + _LETTER * max(map(len, labels))
-    pitch = min((_WIDTH - left - 8) / len(columns), 400)
-    prefix = "vs " if panel.of_tvm else ""
-    headings = [_wrapped(prefix + name, int(pitch / (_LETTER + 0.5))) for name in panel.columns]
-    top = 60 * titled + 20 + 15 * max(heading.count("\n") + 1 for heading in headings)
-    rows = [top + step * (number + 0.5) for number in range(len(labels))]
-    rows[-1] += 10 * with_mean
-    bottom = rows[-1] + step / 2
-    values = [each.value for column in columns for each in column if each]
-    whole = max(reach(values), 1.1)
-    scale = (pitch - 58) / whole
+        offsets.append(offsets[-1] + _STEP + 10)
+    bands = ceil(len(rivals) / _MOST_ACROSS)
+    across, left = ceil(len(rivals) / bands), 48 + _LETTER * max(map(len, labels))
+    pitch, depth = (_WIDTH - left - 8) / across, offsets[-1] + _STEP / 2
+    headings = [_wrapped("vs " * panel.of_tvm + name, int(pitch / 8.5)) for name in rivals]
+    head = 24 + 15 * max(map(len, headings))
+    tops = [56 * titled + head + (head + depth) * band for band in range(bands)]
+    drawn = [own[n] for own in panel.columns.values() for n in networks if n in own]
+    whole = max(reach([each.value for each in drawn]), 1.1)
 
-    with _canvas(_WIDTH, bottom + 38) as figure:
-        axes = _plain_axes(figure, _WIDTH, bottom + 38)
+    with _canvas(_WIDTH, height := tops[-1] + depth + 38) as figure:
+        axes = _plain_axes(figure, _WIDTH, height)
         if titled:
             axes.text(16, 30, _short(panel.title, 90), size=18, weight="bold")
             axes.text(16, 52, _short(panel.setting, 140), color=_MUTED)
-        for y, label in zip(rows, labels, strict=True):
-            bold = with_mean and y == rows[-1]
-            axes.text(16, y + 4.5, label, weight="bold" if bold else "normal")
-        if with_mean:
-            axes.plot([16, left + pitch * len(columns) - 8], [bottom - step - 5] * 2, color=_RULE)
-        bars, colours, whiskers = [], [], []
-        for number, (heading, column) in enumerate(zip(headings, columns, strict=True)):
-            x = left + pitch * number
-            for up, line in enumerate(reversed(heading.split("\n"))):
-                axes.text(x, top - 10 - 15 * up, line, weight="bold")
-            for y, each in zip(rows, column, strict=True):
-                if each is None:
-                    continue
-                end, tip = x + scale * min(each.value, whole), 6 * (each.value > whole)
-                bars.append(
-                    [(x, y - 8), (end - tip, y - 8), (end, y), (end - tip, y + 8), (x, y + 8)]
-                )
-                colours.append(_TIED if each.is_tie else _AHEAD if each.value >= 1 else _BEHIND)
-                if each.low and each.high and not tip:
-                    low, high = (x + scale * min(limit, whole) for limit in (each.low, each.high))
-                    whiskers.append((y, low, end := max(end, high)))
-                words = "tie" if each.is_tie else times(each.value)
-                axes.text(max(end, x + scale) + 5, y + 4.3, words, size=12)
-        axes.add_collection(PolyCollection(bars, facecolors=colours, linewidths=0))
-        if whiskers:
-            axes.hlines(*zip(*whiskers, strict=True), color=_INK, linewidth=1.2)
-        parity = [left + pitch * number + scale for number in range(len(columns))]
-        axes.vlines(parity, top, bottom, color=_INK, linewidth=0.8, linestyles=(0, (3, 3)))
+        for top in tops:
+            for number, (offset, label) in enumerate(zip(offsets, labels, strict=True)):
+                weight = "normal" if number < len(networks) else "bold"
+                axes.text(16, top + offset + 4.5, label, weight=weight)
+            if with_mean:
+                axes.plot([16, _WIDTH - 16], [top + depth - _STEP - 5] * 2, color=_RULE)
+        for number, (name, column) in enumerate(panel.columns.items()):
+            x, top = left + pitch * (number % across), tops[number // across]
+            for up, line in enumerate(reversed(headings[number])):
+                axes.text(x, top - 8 - 15 * up, line, weight="bold")
+            bars = [
+                (top + offset, column[network], (name, network) in panel.noted)
+                for offset, network in zip(offsets, networks, strict=False)
+                if network in column
+            ]
+            bars += [(top + offsets[-1], Speedup(panel.mean(name)), False)] * with_mean
+            scale = (pitch - 64) / whole
+            _bars(axes, x, scale, whole, bars)
+            axes.plot([x + scale] * 2, [top, top + depth], color=_INK, lw=0.8, dashes=(3, 3))
         key = f"Past the dashed line, {'TVM' if panel.of_tvm else 'the device'} is faster."
-        key += " Whiskers are 95% intervals." * bool(whiskers)
+        key += " Whiskers are 95% intervals." * any(each.low for each in drawn)
+        key += " * What it ran differs: see its row's note." * bool(panel.noted)
         if len(panel.networks) > len(networks):
-            key += f" The mean is of all {len(panel.networks)} networks."
-        axes.text(16, bottom + 24, key, size=12, color=_MUTED)
+            key += f" The mean is of all {len(panel.networks)}."
+        axes.text(16, height - 14, key, size=12, color=_MUTED)
         return _svg(figure)
+
+
+def _bars(
+    axes: Axes, x: float, scale: float, whole: float, bars: Sequence[tuple[float, Speedup, bool]]
+) -> None:
+    """Each has its height on the chart, its speed-up, and whether it gets a star."""
+    outlines, colours, whiskers = [], [], []
+    for y, each, starred in bars:
+        end, tip = x + scale * min(each.value, whole), 6 * (each.value > whole)
+        outlines.append([(x, y - 8), (end - tip, y - 8), (end, y), (end - tip, y + 8), (x, y + 8)])
+        colours.append(_TIED if each.is_tie else _AHEAD if each.value >= 1 else _BEHIND)
+        if each.low and each.high and not tip:
+            low, high = (x + scale * min(limit, whole) for limit in (each.low, each.high))
+            whiskers.append([(low, y), (end := max(end, high), y)])
+        words = ("tie" if each.is_tie else times(each.value)) + "*" * starred
+        axes.text(max(end, x + scale) + 5, y + 4.3, words, size=12)
+    axes.add_collection(PolyCollection(outlines, facecolors=colours, linewidths=0), autolim=False)
+    axes.add_collection(LineCollection(whiskers, colors=_INK, linewidths=1.2), autolim=False)
 
 
 def distribution(rows: Sequence[tuple[str, Entry]], colours: Mapping[str, str]) -> str:
@@ -191,14 +199,12 @@ def scaling(sweep: Sweep, colours: Mapping[str, str]) -> str:
     with _canvas(330, 230) as figure:
         axes = _axes(figure, 56, 42, 12, 26)
         for title, points in sweep.lines.items():
-            own = sorted(points)
-            style = (
-                {"linewidth": 2.6, "zorder": 3} if colours[title] == _OURS else {"linewidth": 1.6}
-            )
+            xs, ys = zip(*sorted(points.items()), strict=True)
+            ours = colours[title] == _OURS
             axes.plot(
-                np.log2(own), [points[x] for x in own], "o-", color=colours[title], ms=4.5, **style
+                np.log2(xs), ys, "o-", color=colours[title], ms=4.5, lw=1.6 + ours, zorder=2 + ours
             )
-        shown = steps[:: -(-len(steps) // 8)]
+        shown = steps[:: ceil(len(steps) / 8)]
         axes.set_xticks(np.log2(shown), list(map(str, shown)))
         axes.set_ylim(0, 1.08 * max(max(points.values()) for points in sweep.lines.values()))
         axes.yaxis.set_major_locator(_round_ticks(5))
@@ -249,5 +255,5 @@ def _short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def _wrapped(text: str, width: int) -> str:
-    return textwrap.fill(names.printable(text), width, max_lines=4, placeholder="…")
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(names.printable(text), width, max_lines=4, placeholder="…")

@@ -95,7 +95,7 @@ def _sheet(rows: list[Entry], std: bool) -> Sheet:
         _text("Note", rows, _remark, "remark"),
     ]
     size = [f"input {names.shapes(first.inputs)}"] if first.inputs else []
-    caution = f"Rows differ in {' and '.join(unlike)}. Compare only those that agree."
+    caution = f"Rows differ in {', '.join(unlike)}. Compare only those that agree."
     return Sheet(
         network=printable(first.network),
         size=printable(", ".join(size + names.conditions(first, ["batch", "mode"]))),

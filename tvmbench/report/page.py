@@ -112,7 +112,7 @@ def _alike(sheet: Sheet, sampled: list[Entry]) -> tuple[str, list[tuple[str, Ent
             cells = [column.cells[places[id(entry)]] for entry in rows]
             prefix = "cuDNN " * (column.heading == "cuDNN")
             parts += [[cell and prefix + cell for cell in cells]] * (len(set(cells)) > 1)
-    cells_by_row = zip(*parts or [map(names.engine, rows)], strict=True)
+    cells_by_row = zip(*parts or [list(map(names.engine, rows))], strict=True)
     labels = [", ".join(filter(None, cells)) for cells in cells_by_row]
     return ", ".join(setting), list(zip(labels, rows, strict=True))
 

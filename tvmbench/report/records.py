@@ -30,10 +30,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_csv(entries: Iterable[Entry]) -> str:
+    return spreadsheet([FIELDS, *map(_values, entries)])
+
+
+def spreadsheet(lines: Iterable[Sequence[object]]) -> str:
+    """CSV in which no text is a formula."""
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(FIELDS)
-    writer.writerows([_inert(v) if type(v) is str else v for v in _values(e)] for e in entries)
+    inert = ([_inert(cell) if isinstance(cell, str) else cell for cell in line] for line in lines)
+    csv.writer(out, lineterminator="\n").writerows(inert)
     return out.getvalue()
 
 

@@ -1,6 +1,6 @@
 """Speed-ups between rows that were measured under the same conditions."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from math import isclose
 from statistics import geometric_mean
@@ -17,7 +17,7 @@ from tvmbench.report.entries import (
     newest,
 )
 
-_MOST_COLUMNS = 9
+_MOST_COLUMNS = 12
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Panel:
     setting: str
     columns: dict[str, dict[str, Speedup]]
     of_tvm: bool
+    noted: Collection[tuple[str, str]] = ()  # the columns and networks whose rows have a note
 
     @property
     def networks(self) -> list[str]:
@@ -71,12 +72,16 @@ def panels(entries: Sequence[Entry]) -> list[Panel]:
 def _of_tvm(entries: Sequence[Entry]) -> Iterator[Panel]:
     for rows in grouped(entries, _setting).values():
         columns: dict[str, dict[str, Speedup]] = {}
+        noted = set()
         for entry, label in zip(rows, _labels(rows), strict=True):
             assert entry.tvm_speedup
             columns.setdefault(names.engine(entry), {})[label] = entry.tvm_speedup
+            if entry.note:
+                noted.add((names.engine(entry), label))
         plain = min(rows, key=lambda entry: entry.dtype == "tf32")
         setting = ", ".join([names.place(plain), *names.conditions(plain)])
-        yield Panel("TVM's speed-up over each engine", setting, _fullest(columns), of_tvm=True)
+        title = "TVM's speed-up over each engine"
+        yield Panel(title, setting, _fullest(columns), of_tvm=True, noted=noted)
 
 
 def _of_devices(entries: Sequence[Entry]) -> Iterator[Panel]:
