@@ -242,7 +242,9 @@ def test_a_missing_gpu_is_skipped_and_a_compiled_file_needs_leave(tmp_path):
 
 
 @pytest.mark.slow
-def test_tuned_schedules_reach_the_row(tmp_path):
+def test_tuned_schedules_reach_the_row(tmp_path, monkeypatch):
+    tune = api.tune  # a count of trials, unlike a time, does not depend on the machine's load
+    monkeypatch.setattr(api, "tune", lambda *given, seconds, **rest: tune(*given, trials=6, **rest))
     small_cnn(tmp_path / "net.onnx")
     suite = tmp_path / "suite.toml"
     suite.write_text('networks = "net.onnx"\nengines = "tvm"\nthreads = 1\nno_logs = true')
