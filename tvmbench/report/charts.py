@@ -154,14 +154,16 @@ def distribution(rows: Sequence[tuple[str, Entry]], colours: Mapping[str, str]) 
         axes.xaxis.set_major_formatter("{x:,g}")
         _boxes(axes, quantiles, shades)
 
-        axes = _axes(figure, middle + 20, 50, 24, 6)
+        axes = _axes(figure, middle + 20, 50, 32, 6)
         relative = 100 * (quantiles / quantiles[:, 2:3] - 1)
         for y, ((_, entry), shade) in enumerate(zip(rows, shades, strict=True)):
             ranks = np.linspace(0, 1, min(len(entry.samples), _MOST_DOTS))
             dots = 100 * (np.quantile(entry.samples, ranks, method="nearest") / quantiles[y, 2] - 1)
             jitter = (np.arange(len(dots)) * 0.618 % 1 - 0.5) * 0.6
             axes.plot(dots, y + jitter, "o", color=shade, ms=3.5, mew=0, alpha=0.5)
-        limits = 1.15 * min(relative.min(), -1), 1.15 * max(relative.max(), 1)
+        # A long tail runs off this side, and shows on the other.
+        furthest = min(relative.max(), max(4 * relative[:, 3].max(), 50))
+        limits = 1.15 * min(relative.min(), -1), 1.15 * max(furthest, 1)
         axes.set(xlim=limits, xlabel="about each one's median")
         axes.xaxis.set_major_locator(_round_ticks(6))
         axes.xaxis.set_major_formatter(lambda x, _: f"{x:+g}%" if x else "0")
