@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 
 import pytest
+import torch
 from models import cli, cli_json, small_cnn
 from test_logs import BOM, CPU, KERNEL, A, B, C, choose, read, record
 
@@ -197,3 +198,21 @@ def test_tuning_moves_to_an_empty_home(tmp_path, monkeypatch):
     assert "3 tuned" in logs("list", model, "--target", "cpu")
     (row,) = cli_json("run", model, "--repeat", 2)["results"]
     assert row["schedules"] == {"tuned": 3, "transferred": 0, "default": 0}
+
+
+@pytest.mark.slow
+def test_a_module_and_its_onnx_file_share_their_logs(tmp_path):
+    """The file is from the older exporter, which spells the layers differently."""
+    nn, x = torch.nn, torch.randn(1, 3, 20, 20)
+    layers = [
+        nn.Conv2d(3, 16, 3, 2),
+        nn.BatchNorm2d(16),
+        nn.ReLU6(),
+        nn.Conv2d(16, 16, 3, groups=16),
+    ]
+    module = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 40)).eval()
+    torch.onnx.export(module, (x,), tmp_path / "model.onnx", dynamo=False)
+    (tuned,) = tvmbench.tune(module, example_inputs=x, trials=4, tuner="autotvm")
+    (covered,) = tvmbench.list_logs(tmp_path / "model.onnx").networks
+    assert covered.schedules == {"tuned": tuned.kernels, "transferred": 0, "default": 0}
+    assert tuned.kernels >= 3

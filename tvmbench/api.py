@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from tvmbench import diagnosis, settings
 from tvmbench.bench import profile as profiler
@@ -27,6 +27,7 @@ from tvmbench.runtime.saved import Header
 from tvmbench.settings import Options, PathLike, Settings, Source, as_list
 from tvmbench.tuning import tuner as search
 from tvmbench.tuning.budget import Budget
+from tvmbench.tuning.task import Tuner
 from tvmbench.tuning.tuner import Tuned
 
 if TYPE_CHECKING:
@@ -53,8 +54,9 @@ def tune(
     given, each takes up to two minutes, and less once nothing improves.
     """
     began = time.monotonic()
-    if tuner.lower() not in ("auto", "autotvm"):
-        raise InputError(f"This version has no tuner {tuner!r}. Use autotvm or auto.")
+    tuners: dict[str, Tuner] = {name: name for name in get_args(Tuner)}
+    if (method := tuners.get(tuner.strip().lower())) is None:
+        raise InputError(f"There is no tuner {tuner!r}. The tuners are {', '.join(tuners)}.")
     if (seconds is not None and not (isfinite(seconds) and seconds > 0)) or (
         trials is not None and trials < 1
     ):
@@ -75,7 +77,7 @@ def tune(
                 None if seconds is None else (seconds - spent) / remaining,
                 None if trials is None else ceil_div(trials - used, remaining),
             )
-            results.append(search.tune(each, compiler, history, log, budget, progress))
+            results.append(search.tune(each, compiler, history, log, budget, progress, method))
     return results
 
 

@@ -70,7 +70,7 @@ def list_logs(
     ]
     covered = []
     for lowered, device in _lowered(networks, options, progress):
-        choices = ladder.choose(lowered.program.kernels, device, history)
+        choices = ladder.choose(lowered.program.all_kernels, device, history)
         covered.append(
             Coverage(lowered.network.name, str(device), ladder.coverage(choices, device))
         )
@@ -91,7 +91,7 @@ def export_logs(
     if destination.exists() and not all(b'"workload"' in x.text for x in lines_of(destination)):
         raise InputError(f"{destination} is there already, and is no tuning log. Name a new file.")
     history, lowered = History(sources, progress), _lowered(networks, options, progress)
-    works = {kernel.work for each, _ in lowered for kernel in each.program.kernels}
+    works = {kernel.work for each, _ in lowered for kernel in each.program.all_kernels}
     wanted = {
         (work, device.kind): device
         for work, device in history

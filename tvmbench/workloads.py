@@ -268,8 +268,27 @@ class Attention:
         return f"attention {self.matrices}x{self.queries}x{self.keys}x{self.depth}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Fused:
+    """Operators that have no template, which TVM fused into one function."""
+
+    op: Literal["fused"] = "fused"
+    operators: str
+    input_shapes: tuple[tuple[int, ...], ...]
+    output_shape: tuple[int, ...]
+    variant: int = 0  # among a network's functions that agree in all else
+    dtype: Precision = "float32"
+
+    @property
+    def constant_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return ()
+
+    def __str__(self) -> str:
+        return f"{self.operators} {'x'.join(map(str, self.output_shape))}"
+
+
 Workload = Annotated[
-    Conv | Pool | Dense | BatchMatmul | Scale | Norm | Attention, Field(discriminator="op")
+    Conv | Pool | Dense | BatchMatmul | Scale | Norm | Attention | Fused, Field(discriminator="op")
 ]
 
 ActivationKind = Literal[
@@ -318,6 +337,7 @@ class Kernel:
     tail: Tail = Tail()
     pitches: tuple[int, ...] = ()
     offsets: tuple[int, ...] = ()
+    source: str = ""  # the function of a fused workload
 
     @property
     def operand_shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -357,4 +377,4 @@ def operations(work: Workload) -> int:
         return 2 * work.matrices * work.queries * work.keys * (work.depth + work.value_depth)
     if isinstance(work, Norm):
         return 7 * outputs
-    return 2 * outputs * (1 if isinstance(work, Scale) else work.depth)
+    return 2 * outputs * (1 if isinstance(work, Scale | Fused) else work.depth)

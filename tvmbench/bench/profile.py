@@ -90,6 +90,8 @@ def _kernels(
             name, origin = step.symbol.removeprefix("generic_"), "generic"
             shapes, schedule, gflops = program.generic_shapes[step.symbol], None, None
             moved = sum(place.size for place in step.operands)
+            if (fused := program.kernel_of(step)) and selection.rungs[fused.work] == "tuned":
+                origin, schedule = "tuned", str(selection.schedules[fused.work])
         arithmetic, memory = (gflops or 0) / limits[0], moved * per_nanosecond / limits[1]
         yield KernelTime(
             name=name,

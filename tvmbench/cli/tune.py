@@ -25,11 +25,18 @@ def tune(
         ),
     ] = None,
     trials: Annotated[int | None, typer.Option(help="Stop after so many candidates.")] = None,
-    tuner: Annotated[str, typer.Option(help="autotvm, or auto, which means the same.")] = "auto",
+    tuner: Annotated[
+        str,
+        typer.Option(
+            help="autotvm searches our templates, and ansor MetaSchedule's spaces. "
+            "auto uses ansor for hot kernels with no template. random is a yardstick."
+        ),
+    ] = "auto",
     target: options.Target = None,
     device: options.Device = None,
     model: options.Model = None,
     dtype: options.Dtype = None,
+    mode: options.Mode = None,
     threads: options.Threads = None,
     batch: options.Batch = None,
     inputs: options.Inputs = None,

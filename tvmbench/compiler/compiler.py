@@ -13,6 +13,7 @@ from tvmbench.frontends.network import Network
 from tvmbench.graph.program import Program
 from tvmbench.kernels import binary
 from tvmbench.kernels.binary import Binary
+from tvmbench.kernels.generated.schedules import Generic, Trace
 from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
 from tvmbench.logs import ladder
 from tvmbench.logs.history import History
@@ -55,6 +56,7 @@ class Compiler:
         self.shares_cores = device.uses_host_cores and not sites[0].is_remote  # with the device
         most = _MOST_BUILDERS if self.shares_cores else _MOST_GPU_BUILDERS
         self._pool = Pool("build", _JOBS, min(usable_cpus(), most))
+        self._barred: set[Schedule] = set()
 
     @property
     def workers(self) -> int:
@@ -85,8 +87,7 @@ class Compiler:
         return [hit or next(fresh) for hit in found]
 
     def build(self, lowered: Lowered, schedules: Mapping[Workload, Schedule]) -> Build:
-        wanted = [(kernel, schedules[kernel.work]) for kernel in lowered.program.kernels]
-        kernels = {}
+        wanted, kernels = _to_build(lowered, schedules), {}
         for (kernel, schedule), result in zip(
             wanted, self.binaries(wanted, keep=True), strict=True
         ):
@@ -104,8 +105,7 @@ class Compiler:
         name, limits = lowered.network.name, accuracy.limits(lowered.program.precision)
         tried: list[tuple[float, Selection]] = []
         for rounding in ROUNDING_LEVELS:
-            selection = self.unchecked(lowered, history, rounding)
-            error = self._error(selection.build)
+            selection, error = self._checked(lowered, history, rounding)
             tried.append((error, replace(selection, error=error)))
             if not limits.comfortable < error < _MOST_ROUNDING_ERROR:
                 break
@@ -119,11 +119,41 @@ class Compiler:
 
     def unchecked(self, lowered: Lowered, history: History, rounding: int) -> Selection:
         self._progress(Stage(f"Compiling {lowered.network.name}"))
-        choices = ladder.choose(lowered.program.kernels, self.device, history, rounding)
-        schedules = {work: choice.schedule for work, choice in choices.items()}
+        while True:
+            kernels = lowered.program.all_kernels
+            choices = ladder.choose(kernels, self.device, history, rounding, self._barred)
+            schedules = {work: choice.schedule for work, choice in choices.items()}
+            if self._all_replay(_traces(lowered, schedules)):
+                break
         coverage = ladder.coverage(choices, self.device)
         rungs = {work: choice.rung for work, choice in choices.items()}
         return Selection(self.build(lowered, schedules), schedules, rungs, coverage, rounding, None)
+
+    def _all_replay(self, traces: Sequence[tuple[Kernel, Schedule]]) -> bool:
+        """A logged trace that does not is barred."""
+        before = len(self._barred)
+        for (kernel, trace), result in zip(traces, self.binaries(traces, keep=True), strict=True):
+            if isinstance(result, WorkerError):
+                self._barred.add(trace)
+                reason = str(result).splitlines()[0]
+                self._progress(Note(f"Skipped a trace of {kernel.work}. {reason}"))
+        return len(self._barred) == before
+
+    def _checked(
+        self, lowered: Lowered, history: History, rounding: int
+    ) -> tuple[Selection, float]:
+        """A trace was right where it was measured, which need not be with this release of TVM."""
+        while True:
+            selection = self.unchecked(lowered, history, rounding)
+            error, traces = self._error(selection.build), _traces(lowered, selection.schedules)
+            if not traces or error < max(
+                _MOST_ROUNDING_ERROR, accuracy.limits(lowered.program.precision).network
+            ):
+                return selection, error
+            self._barred.update(trace for _, trace in traces)
+            self._progress(
+                Note(f"Skipped {lowered.network.name}'s traces: its outputs were wrong.")
+            )
 
     def _error(self, build: Build) -> float:
         """Against the source. A worker finds it, so that a crash cannot take the caller down."""
@@ -153,3 +183,19 @@ class Compiler:
 
     def __exit__(self, *exception: object) -> None:
         self._pool.__exit__()
+
+
+def _to_build(
+    lowered: Lowered, schedules: Mapping[Workload, Schedule]
+) -> list[tuple[Kernel, Schedule]]:
+    """The program has the code for the generic schedule already."""
+    pairs = (
+        (kernel, schedules.get(kernel.work, Generic())) for kernel in lowered.program.all_kernels
+    )
+    return [(kernel, schedule) for kernel, schedule in pairs if schedule != Generic()]
+
+
+def _traces(
+    lowered: Lowered, schedules: Mapping[Workload, Schedule]
+) -> list[tuple[Kernel, Schedule]]:
+    return [pair for pair in _to_build(lowered, schedules) if isinstance(pair[1], Trace)]

@@ -13,7 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from tvmbench.devices.device import Device
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import Network
-from tvmbench.graph import concat, guards, memory, oversize, recurrent, relax, support
+from tvmbench.graph import concat, fused, guards, memory, oversize, recurrent, relax, support
 from tvmbench.graph.attention import recognise_attention
 from tvmbench.graph.calls import Call
 from tvmbench.graph.dataflow import Dataflow, Operation, Tensor
@@ -67,6 +67,7 @@ def lower(
             guards=tuple(guards.messages(model.graph)),
             arena_size=placer.arena_size,
             generic=tuple(build_generic(*function, device) for function in functions.items()),
+            fused=fused.tunable(flow, functions),
             generic_shapes={
                 each.action: tuple(tensor.shape for tensor in each.inputs + each.outputs)
                 for each in flow.operations

@@ -54,6 +54,7 @@ class Program(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="b
     precision: str
     steps: tuple[TemplateStep | Step, ...]
     generic: tuple[Binary, ...]  # the code of all that has no template
+    fused: dict[str, Kernel]  # by symbol, those among it that Ansor can tune
     generic_shapes: dict[str, tuple[tuple[int, ...], ...]]  # of its operands, by symbol
     outputs: tuple[Place, ...]  # the network's, and then a float for each guard
     guards: tuple[str, ...]  # what is wrong with the inputs, if that float is not zero
@@ -62,6 +63,14 @@ class Program(BaseModel, frozen=True, ser_json_bytes="base64", val_json_bytes="b
     @classmethod
     def read(cls, folder: Path) -> "Program":
         return cls.model_validate_json((folder / PROGRAM_FILE).read_bytes())
+
+    def kernel_of(self, step: TemplateStep | Step) -> Kernel | None:
+        return step.kernel if isinstance(step, TemplateStep) else self.fused.get(step.symbol)
+
+    @property
+    def all_kernels(self) -> Counter[Kernel]:
+        """How often each kernel runs, the fused ones included."""
+        return Counter(filter(None, map(self.kernel_of, self.steps)))
 
     @property
     def kernels(self) -> Counter[Kernel]:

@@ -14,6 +14,7 @@ from tvmbench.kernels.cpu.norm import Normalising
 from tvmbench.kernels.cpu.scale import Scaling
 from tvmbench.kernels.cpu.window import Depthwise, Pooling
 from tvmbench.kernels.cpu.winograd import Winograd
+from tvmbench.kernels.generated.schedules import Generic, Trace
 from tvmbench.kernels.gpu import attention, norm, products, scale, window, winograd
 from tvmbench.kernels.template import Schedule
 from tvmbench.workloads import Workload
@@ -45,6 +46,7 @@ _BY_DEVICE: dict[type, tuple[type[Schedule], ...]] = {
     ),
 }
 TEMPLATES = {template.template: template for template in chain(*_BY_DEVICE.values())}
+_OTHERS = {other.template: other for other in (Generic, Trace)}
 
 
 def templates(device: Device) -> tuple[type[Schedule], ...]:
@@ -67,6 +69,10 @@ def find(
     work: Workload, device: Device, template: str, knobs: Mapping[str, int]
 ) -> Schedule | None:
     """The schedule with these knobs, if it is legal."""
+    if template == Trace.template:
+        return Trace.of(work, knobs)
+    if template == Generic.template:
+        return next(Generic.space(work, device), None)
     try:
         schedule = TEMPLATES[template](**knobs)
     except (KeyError, TypeError):
@@ -75,7 +81,8 @@ def find(
 
 
 def version_of(template: str) -> int | None:
-    return TEMPLATES[template].version if template in TEMPLATES else None
+    known = TEMPLATES.get(template) or _OTHERS.get(template)
+    return known.version if known else None
 
 
 @lru_cache(maxsize=256)

@@ -14,11 +14,11 @@ from tvmbench.workloads import (
     BatchMatmul,
     Conv,
     Dense,
+    Fused,
     Kernel,
     Norm,
     Pool,
     Scale,
-    Workload,
 )
 
 
@@ -33,20 +33,42 @@ def random_operands(kernel: Kernel, seed: int = 0) -> tuple[list[np.ndarray], li
         return values.astype(kernel.work.dtype, copy=False).astype(np.float32, copy=False)
 
     inputs = [draw(shape) for shape in kernel.operand_shapes[:-1]]
+    if isinstance(kernel.work, Fused):  # it may take roots and logarithms
+        inputs = [np.abs(values) + np.float32(0.01) for values in inputs]
     return inputs, [draw(shape, prod(shape[1:])) for shape in kernel.work.constant_shapes]
 
 
 def compute(
     kernel: Kernel, inputs: Sequence[np.ndarray], constants: Sequence[np.ndarray]
 ) -> np.ndarray:
+    if isinstance(kernel.work, Fused):
+        return _run_unscheduled(kernel, inputs)
     result = _compute(kernel.work, [array.astype(np.float64) for array in inputs], constants)
     if kernel.tail.residual:
         result = result + inputs[-1]
     return activate(kernel.tail.activation, result)
 
 
+def _run_unscheduled(kernel: Kernel, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    """NumPy does not know these, so TVM's plain loops on this CPU stand in."""
+    import tvm
+
+    from tvmbench.kernels.generated.definitions import define
+
+    function = define(kernel).function.with_attr("global_symbol", "main")
+    arrays = [*inputs, np.empty(kernel.work.output_shape, np.float32)]
+    tensors = [
+        tvm.runtime.tensor(array.reshape([int(size) for size in parameter.shape]))
+        for array, parameter in zip(arrays, function.params, strict=True)
+    ]
+    tvm.tirx.build(function, "llvm")(*tensors)
+    return np.asarray(tensors[-1].numpy().reshape(kernel.work.output_shape))
+
+
 def _compute(
-    work: Workload, inputs: Sequence[np.ndarray], constants: Sequence[np.ndarray]
+    work: Conv | Pool | Dense | BatchMatmul | Scale | Norm | Attention,
+    inputs: Sequence[np.ndarray],
+    constants: Sequence[np.ndarray],
 ) -> np.ndarray:
     x = inputs[0]
     match work:

@@ -48,7 +48,11 @@ def guesses(work: Workload, device: Device, history: History) -> Iterator[Guess]
     for distance, theirs, there in neighbours(work, device, history):
         records = history.best(theirs, there)
         wrong = [(r.template, r.knobs) for r in records if r.status == "wrong"]
-        usable = [r for r in records if r.status != "wrong" and (r.template, r.knobs) not in wrong]
+        usable = [
+            r
+            for r in records
+            if r.template in catalog.TEMPLATES and (r.template, r.knobs) not in wrong
+        ]
         record = max(usable, key=_rank, default=None)
         if record and (schedule := adapt(work, device, record.template, record.knobs)):
             yield Guess(schedule, _beats_default(work, device, schedule, record, distance, history))

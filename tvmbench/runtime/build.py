@@ -25,7 +25,7 @@ class Build:
     network: Network
     folder: Path  # the lowered program's
     device: Device
-    kernels: Mapping[Kernel, tuple[Schedule, Binary]]
+    kernels: Mapping[Kernel, tuple[Schedule, Binary]]  # a fused one only if it has a trace
 
     def plan(self) -> Plan:
         return self._link()[0]
@@ -55,7 +55,9 @@ class Build:
         def linked(step: TemplateStep | Step) -> Step:
             *inputs, last = map(moved, step.operands)
             if isinstance(step, Step):
-                return Step(step.symbol, (*inputs, last))
+                if (kernel := program.kernel_of(step)) is None or kernel not in self.kernels:
+                    return Step(step.symbol, (*inputs, last))
+                step = TemplateStep(kernel, step.operands, ())
             (schedule, binary), work = self.kernels[step.kernel], step.kernel.work
             size = schedule.packed_size(work, self.device) * itemsize(work)
             weights = append((work, schedule, step.constants), size, partial(self._pack, step))

@@ -53,7 +53,8 @@ class CostModel:
             by_tail: dict[object, dict[Schedule, float]] = defaultdict(dict)
             for record in history.trials(work, device, _MOST_RECALLED_TRIALS):
                 schedule = record.schedule(device)
-                if schedule and record.status == "ok" and record.score_ms and not record.chosen:
+                is_trial = record.status == "ok" and not record.chosen
+                if isinstance(schedule, self._templates) and is_trial and record.score_ms:
                     by_tail[record.tail][schedule] = record.score_ms
             for scores in by_tail.values():
                 rows = self._features(work, device, list(scores))
@@ -62,7 +63,7 @@ class CostModel:
     def train(self, tasks: Sequence[Task]) -> None:
         lessons = list(self._recalled)
         for task in tasks:
-            if measured := task.fastest():
+            if measured := [s for s in task.fastest() if isinstance(s, self._templates)]:
                 table, row_of = self._table(task)
                 rows = table[[row_of[schedule] for schedule in measured]]
                 lessons.append(_lesson(rows, [task.scores[schedule] for schedule in measured]))

@@ -14,8 +14,7 @@ import numpy as np
 
 from tvmbench import accuracy
 from tvmbench.compiler.compiler import Compiler, Lowered
-from tvmbench.errors import WrongOutputError
-from tvmbench.graph.program import TemplateStep
+from tvmbench.errors import WorkerError, WrongOutputError
 from tvmbench.kernels.template import Schedule
 from tvmbench.tuning.budget import Budget
 from tvmbench.tuning.labs import Labs
@@ -64,6 +63,12 @@ class Race:
         (samples,) = self._call("race", [_BEFORE], 0.1)
         self._run_seconds = median(samples) / 1e3
         return float(median(samples))
+
+    def shares(self) -> dict[Workload, float]:
+        """Of the time of the network as it is."""
+        (rounds,) = self._call("time_steps", [_BEFORE], 0.1)
+        by_step = np.median(rounds, axis=0)
+        return {work: by_step[own].sum() / by_step.sum() for work, own in self._steps().items()}
 
     def reserve(self, budget: Budget) -> None:
         """Keep back the time for as many heats as the budget can afford."""
@@ -120,10 +125,13 @@ class Race:
             raise self._wrong()
 
     def _enter(self, name: str, lineup: Lineup) -> bool:
-        """Add a network to the race, unless it is a runner already or its outputs are wrong."""
+        """Add a network to the race, unless it is a runner already, or broken."""
         if lineup in (self._entrants.get(_BEFORE), self._entrants.get(_FIRST_HEAT)):
             return True
-        build = self._compiler.build(self._lowered, lineup)
+        try:
+            build = self._compiler.build(self._lowered, lineup)
+        except WorkerError:  # a schedule was built for only one of its workload's kernels
+            return False
         began = time.monotonic()
         self._error = self._call("enter", name, build)
         self._load_seconds = time.monotonic() - began
@@ -152,16 +160,20 @@ class Race:
 
     def _time_kernels(self, names: Sequence[str], seconds: float) -> KernelTimes:
         """For each schedule in the race, the mean over its uses, in each round."""
-        steps: dict[Workload, list[int]] = {}
-        for index, step in enumerate(self._lowered.program.steps):
-            if isinstance(step, TemplateStep):
-                steps.setdefault(step.kernel.work, []).append(index)
+        steps = self._steps()
         times: KernelTimes = {}
         samples = self._call("time_steps", names, seconds)
         for name, by_step in zip(names, map(np.array, samples), strict=True):
             for work, schedule in self._entrants[name].items():
                 times.setdefault((work, schedule), []).extend(by_step[:, steps[work]].mean(axis=1))
         return times
+
+    def _steps(self) -> dict[Workload, list[int]]:
+        steps: dict[Workload, list[int]] = {}
+        for index, step in enumerate(self._lowered.program.steps):
+            if kernel := self._lowered.program.kernel_of(step):
+                steps.setdefault(kernel.work, []).append(index)
+        return steps
 
     def __enter__(self) -> Self:
         return self

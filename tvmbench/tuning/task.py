@@ -5,29 +5,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
+from typing import Literal
 
 import numpy as np
 
 from tvmbench.devices.device import Device
 from tvmbench.kernels import catalog
+from tvmbench.kernels.generated.schedules import Trace, has_definition
 from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
 from tvmbench.logs import transfer
 from tvmbench.logs.history import History
 from tvmbench.logs.record import Record
-from tvmbench.workloads import Kernel, Workload
+from tvmbench.workloads import Fused, Kernel, Workload
+
+BATCH = 8  # candidates of one kernel that are timed together
 
 _REAL_GAIN = 0.015  # a smaller one may be noise, and does not renew a task's promise
 _JITTER = 0.03  # noise on the predicted log time, so that near ties all get their turn
 _CONTENDER = 1.15  # times the best
 _NOMINAL_CYCLES_PER_MS = 3e6
 _MOST_HINTS = 2
+_GENERATING_SECONDS = 0.8  # what a trace takes to breed, replay and compile, beyond a template
+
+Tuner = Literal["auto", "autotvm", "ansor", "random"]
 
 
 @dataclass(eq=False)
 class Task:
     kernel: Kernel  # of those that share the workload, the one that runs most often
     uses: int
-    space: tuple[Schedule, ...]
+    space: tuple[Schedule, ...]  # empty where MetaSchedule generates it
     start: Schedule  # what the network ran before this search
     estimate_ms: float
     hints: tuple[Schedule, ...] = ()  # adapted from other devices and shapes, and measured first
@@ -36,6 +43,8 @@ class Task:
     best: Schedule | None = None  # the fastest that has been checked
     trials: int = 0  # in this run
     stale: int = 0  # trials since the last real gain
+    price: float = 1.0  # of a trial, as a multiple of a template's
+    is_spent: bool = False  # a generated space that yields nothing new
 
     @property
     def best_ms(self) -> float | None:
@@ -48,12 +57,15 @@ class Task:
 
     @property
     def exhausted(self) -> bool:
-        return len(self.scores) + len(self.pending) >= len(self.space)
+        if not self.space:
+            return self.is_spent
+        listed = sum(not isinstance(each, Trace) for each in (*self.scores, *self.pending))
+        return listed >= len(self.space)
 
     def promise(self) -> float:
         """What another trial is worth: more where the time goes, less as gains dry up."""
         spent = 4 + self.stale + len(self.pending) + len(self.scores) / 4
-        return self.weight_ms / spent * (1 if self.trials or self.pending else 4)
+        return self.weight_ms / spent / self.price * (1 if self.trials or self.pending else 4)
 
     def note(self, schedule: Schedule, record: Record) -> None:
         """Take in a measurement, from this run or from a log."""
@@ -84,15 +96,14 @@ class Task:
         jitter[3::4] *= 5
         taken = self.pending.union(self.scores)
         remaining = np.where([s in taken for s in self.space], inf, predicted)
-        first = [s for s in dict.fromkeys([self.start, *self.hints]) if s not in taken]
-        picks = [self.space.index(schedule) for schedule in first[:count]]
-        remaining[picks] = inf
+        picks = [s for s in dict.fromkeys([self.start, *self.hints]) if s not in taken][:count]
+        remaining[[self.space.index(s) for s in picks if not isinstance(s, Trace)]] = inf
         for spread in jitter[len(picks) :]:
             pick = int(np.argmin(remaining + rng.normal(0, spread, remaining.size)))
             if remaining[pick] < inf:
-                picks.append(pick)
+                picks.append(self.space[pick])
                 remaining[pick] = inf
-        return [self.space[pick] for pick in picks]
+        return picks
 
 
 def make_tasks(
@@ -101,6 +112,7 @@ def make_tasks(
     device: Device,
     history: History,
     rounding: int = max(ROUNDING_LEVELS),
+    tuner: Tuner = "auto",
 ) -> list[Task]:
     """A task for each tunable workload, resuming from the trials in `history`."""
     tasks: dict[Workload, Task] = {}
@@ -108,14 +120,24 @@ def make_tasks(
         work = kernel.work
         if work in tasks:
             tasks[work].uses += uses
-        elif catalog.is_tunable(work, device):
-            estimate_ms = starts[work].cost(work, device).cycles / _NOMINAL_CYCLES_PER_MS
-            space = tuple(s for s in catalog.ranked(work, device) if s.rounding(work) <= rounding)
-            guesses = islice(transfer.guesses(work, device, history), _MOST_HINTS)
-            hints = (*(g.schedule for g in guesses if g.schedule in space), space[0])
-            tasks[work] = Task(kernel, uses, space, starts[work], estimate_ms, hints)
-            _resume(tasks[work], history.trials(work, device), device)
+        elif isinstance(work, Fused) or catalog.is_tunable(work, device):
+            tasks[work] = task = Task(kernel, uses, (), starts[work], _estimate_ms(work, device))
+            if isinstance(work, Fused) or (tuner == "ansor" and has_definition(work)):
+                task.price = 1 + _GENERATING_SECONDS / device.build_seconds
+            else:
+                ranked = catalog.ranked(work, device)
+                task.space = tuple(s for s in ranked if s.rounding(work) <= rounding)
+                guesses = islice(transfer.guesses(work, device, history), _MOST_HINTS)
+                hints = (g.schedule for g in guesses if g.schedule in task.space)
+                task.hints = () if tuner == "random" else (*hints, task.space[0])
+            _resume(task, history.trials(work, device), device)
     return list(tasks.values())
+
+
+def _estimate_ms(work: Workload, device: Device) -> float:
+    """The caller measures a fused workload's."""
+    ranked = catalog.ranked(work, device)
+    return ranked[0].cost(work, device).cycles / _NOMINAL_CYCLES_PER_MS if ranked else 0.0
 
 
 def _resume(task: Task, records: Sequence[Record], device: Device) -> None:
@@ -128,7 +150,11 @@ def _resume(task: Task, records: Sequence[Record], device: Device) -> None:
         if (
             relevant
             and schedule
-            and schedule in space
+            and (
+                schedule in space
+                or schedule == task.start
+                or (not space and isinstance(schedule, Trace))
+            )
             and record.template_version == schedule.version
         ):
             task.note(schedule, record)

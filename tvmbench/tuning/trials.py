@@ -27,7 +27,7 @@ class Lab:
     """
 
     def __init__(self, compiler: Compiler, log: Writer, site: Site = HERE[0]) -> None:
-        self._compiler, self._device, self._log, self.site = compiler, compiler.device, log, site
+        self._compiler, self.device, self._log, self.site = compiler, compiler.device, log, site
         self._worker, self._ready = self._start_worker(), False
         self._anchors: dict[Task, Built] = {}
         self.weight_count = 0  # the network's, which decides how cold a kernel's weights are
@@ -65,9 +65,7 @@ class Lab:
         if isinstance(code, WorkerError):
             record = self._failed(task, schedule, code)
         else:
-            record = self._check(
-                task, schedule, code, describe(task.kernel, schedule, self._device)
-            )
+            record = self._check(task, schedule, code, describe(task.kernel, schedule, self.device))
         if record.status != "ok":
             self._record(task, {schedule: record})
         return record.status == "ok"
@@ -93,7 +91,7 @@ class Lab:
         for schedule in anchor:
             correction = task.scores[schedule] / median(samples[-1])
         for schedule, times in zip(runnable, samples, strict=False):
-            record = describe(task.kernel, schedule, self._device)
+            record = describe(task.kernel, schedule, self.device)
             outcomes[schedule] = timed(record, times, median(times) * correction)
         return outcomes
 
@@ -118,7 +116,7 @@ class Lab:
         return record.model_copy(update={**verdict, "checked": True})
 
     def _failed(self, task: Task, schedule: Schedule, error: WorkerError) -> Record:
-        record = describe(task.kernel, schedule, self._device, "failed")
+        record = describe(task.kernel, schedule, self.device, "failed")
         return record.model_copy(update={"reason": str(error).splitlines()[0]})
 
     def _record(self, task: Task, outcomes: dict[Schedule, Record]) -> None:
@@ -133,11 +131,11 @@ class Lab:
             self._worker.close()
             self._worker, self._ready = self._start_worker(), False
         if not self._ready:
-            self._worker.hold("Stopwatch", self._device, self.weight_count)
+            self._worker.hold("Stopwatch", self.device, self.weight_count)
             self._ready = True
         # Far more than any legal schedule needs: a thousand runs, or NumPy's slow reference.
         timeout = 15 + task.estimate_ms + sum(task.kernel.operand_sizes) / 1e6
-        compiling = 50 * self._device.build_seconds  # a driver may have to, for each candidate
+        compiling = 50 * self.device.build_seconds  # a driver may have to, for each candidate
         try:
             return self._worker.call(method, task.kernel, argument, timeout=timeout + compiling)
         except WorkerError:

@@ -1,7 +1,7 @@
 """Tunes one network: a search over each kernel's schedules, then a race of whole networks."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -10,20 +10,24 @@ from statistics import median
 
 from tvmbench.compiler.compiler import Compiler, Lowered
 from tvmbench.devices.device import Device
+from tvmbench.kernels import catalog
 from tvmbench.logs.history import History
 from tvmbench.logs.record import Record, describe, timed
 from tvmbench.logs.store import Writer
 from tvmbench.progress import KernelStatus, Note, Progress, Stage, TuningStatus
+from tvmbench.tuning.ansor import Ansor
 from tvmbench.tuning.budget import Budget
 from tvmbench.tuning.labs import Labs
 from tvmbench.tuning.race import Lineup, Outcome, Race
-from tvmbench.tuning.search import BATCH, search
-from tvmbench.tuning.task import Task, make_tasks
+from tvmbench.tuning.search import Proposer, search
+from tvmbench.tuning.task import BATCH, Task, Tuner, make_tasks
 from tvmbench.tuning.trials import Lab
-from tvmbench.workloads import Kernel
+from tvmbench.workloads import Kernel, Workload
 
 _LARGEST_WEIGHT_POOL = 64 << 20  # floats; beyond any cache
 _LOGGED_SAMPLES = 20
+# Of the network's time, for a kernel with no template to be tuned.
+_LEAST_SHARE: dict[Tuner, float] = {"auto": 0.02, "ansor": 0.005}
 
 
 @dataclass(frozen=True)
@@ -46,13 +50,18 @@ def tune(
     log: Writer,
     budget: Budget,
     progress: Progress,
+    tuner: Tuner = "auto",
 ) -> Tuned:
     name, device, kernels = lowered.network.name, compiler.device, lowered.program.kernels
     began = budget.clock()
-    with Labs(compiler, log, progress) as labs, Race(lowered, compiler) as race:
+    with (
+        Labs(compiler, log, progress) as labs,
+        Race(lowered, compiler) as race,
+        Ansor(device, progress) as ansor,
+    ):
         start = compiler.best_known(lowered, history)
         progress(Stage(f"Timing {name} as it is"))
-        tasks = make_tasks(kernels, start.schedules, device, history, start.rounding)
+        tasks = make_tasks(kernels, start.schedules, device, history, start.rounding, tuner)
         weight_count = _weight_count(lowered, start.schedules, device)
         for lab in labs:
             lab.weight_count = min(weight_count, _LARGEST_WEIGHT_POOL)
@@ -63,8 +72,14 @@ def tune(
                 labs.on_any(partial(_replace_if_wrong, task))
         else:
             _calibrate(tasks, before_ms)
+            if tuner in _LEAST_SHARE and lowered.program.fused:
+                fused = make_tasks(
+                    lowered.program.all_kernels - kernels, start.schedules, device, history
+                )
+                tasks += _hot(fused, race.shares(), _LEAST_SHARE[tuner], before_ms)
         race.reserve(budget)
-        for _ in search(tasks, labs, compiler, budget, history):
+        proposer = Proposer(tuner, tasks, ansor, device, history)
+        for _ in search(tasks, proposer, labs, compiler, budget):
             fraction = _fraction(tasks)
             budget.report(fraction)
             progress(_status(name, before_ms or 0.0, fraction, tasks, budget))
@@ -94,10 +109,19 @@ def _calibrate(tasks: Sequence[Task], network_ms: float) -> None:
         task.estimate_ms *= network_ms / estimated
 
 
+def _hot(
+    fused: Sequence[Task], shares: Mapping[Workload, float], least: float, network_ms: float
+) -> list[Task]:
+    for task in fused:
+        task.estimate_ms = network_ms * shares[task.kernel.work] / task.uses
+    return [task for task in fused if shares[task.kernel.work] >= least]
+
+
 def _replace_if_wrong(task: Task, lab: Lab) -> None:
     """If the schedule in use is wrong, find the task a right one, whatever the budget says."""
     if not lab.verify(task, task.start):
-        untried = (schedule for schedule in task.space[:BATCH] if schedule not in task.scores)
+        ranked = task.space or catalog.ranked(task.kernel.work, lab.device)
+        untried = (schedule for schedule in ranked[:BATCH] if schedule not in task.scores)
         while task.best is None and (schedule := next(untried, None)):
             lab.run(task, *lab.build([(task, [schedule])]))
 

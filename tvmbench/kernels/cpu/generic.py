@@ -33,7 +33,8 @@ def build(symbol: str, function: Any, cpu: Cpu) -> Binary:
 
 
 def schedule(function: Any, lanes: int) -> Any:
-    if function.body.block.name_hint != "root":  # a single opaque block
+    is_opaque = function.body.block.name_hint != "root"
+    if is_opaque or function.attrs.get("tirx.is_scheduled"):
         return function
     sch = s_tir.Schedule(function)
     root = sch.get_sblock("root")
@@ -46,6 +47,14 @@ def schedule(function: Any, lanes: int) -> Any:
                 _spread(sch, partial_sums, lanes)
             _spread(sch, block, lanes)
     return sch.mod["main"]
+
+
+def is_schedulable(function: Any) -> bool:
+    """Whether it is made of plain loop nests alone."""
+    if function.body.block.name_hint != "root":
+        return False
+    sch = s_tir.Schedule(function)
+    return all(_is_plain_nest(sch, block) for block in sch.get_child_blocks(sch.get_sblock("root")))
 
 
 def _inline_if_free(sch: Any, block: Any) -> None:
