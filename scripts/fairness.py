@@ -1,6 +1,7 @@
 """Checks the method itself, and exits with 1 if it falls short. Run it on a quiet machine."""
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import tvmbench
 from tvmbench.bench import statistics
 from tvmbench.bench.protocol import ROUNDS
 from tvmbench.bench.result import Row
+from tvmbench.bench.runner import KEEPING_MEMORY
 from tvmbench.progress import Event, Stage, silent
 from tvmbench.settings import Settings
 
@@ -81,7 +83,7 @@ def _beside_script(name: str, file: Path, threads: int) -> tuple[list[list[float
     command = [sys.executable, standalone.__file__, name, str(file), str(threads)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     plain = []
-    with subprocess.Popen(command, text=True, **pipes) as script:
+    with subprocess.Popen(command, text=True, env=os.environ | KEEPING_MEMORY, **pipes) as script:
 
         def take_turn(event: Event) -> None:
             if isinstance(event, Stage) and event.text.startswith("Timing"):

@@ -22,6 +22,9 @@ from tvmbench.workers.worker import Worker
 _REWARM_MS = 20  # at the start of each turn, since the other engines have had the caches
 _OUTLASTS_CACHES_MS = 500
 _MOST_PHASES = 5  # in a turn
+# The frameworks allocate every activation anew. Whether glibc keeps that memory between calls, or
+# has it paged in again, would otherwise depend on what the process happened to free as it loaded.
+KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 class Runner:
@@ -150,8 +153,9 @@ def side_by_side(count: int) -> Iterator[ThreadPoolExecutor]:
 def _start(entry: Entry, site: Site) -> AnyWorker:
     if site.is_remote:
         return site.worker(entry.title, Timer.__module__)
-    # Keras imports a part of SciPy that fails where torch is blocked.
-    return Worker(entry.title, Timer.__module__, needs_torch=entry.framework is not None)
+    if entry.framework:  # Keras too imports a part of SciPy that fails where torch is blocked
+        return Worker(entry.title, Timer.__module__, needs_torch=True, environment=KEEPING_MEMORY)
+    return Worker(entry.title, Timer.__module__)
 
 
 def _milliseconds(spans: np.ndarray) -> np.ndarray:
