@@ -148,7 +148,7 @@ WORKLOADS |= {
 def cases(draw, template, devices):
     """A kernel, a schedule of this template for it, and the device."""
     work, device = draw(WORKLOADS[template]), draw(devices)
-    if device.half and "winograd" not in template and draw(st.booleans()):
+    if device.half and template != "gpu_winograd" and draw(st.booleans()):
         work = replace(work, dtype="float16")
     kernel = Kernel(work, Tail(draw(st.booleans()), draw(activations)))
     if draw(st.booleans()):

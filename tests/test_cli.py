@@ -53,7 +53,7 @@ def test_durations():
         ("run resnet-18 mobilnet", "Did you mean mobilenet"),
         ("run missing.onnx", "no file missing.onnx"),
         ("run resnet-18 --target tpu", "no target 'tpu'"),
-        ("run resnet-18 --dtype fp16", "no float16 on"),
+        ("run resnet-18 --dtype int8", "no dtype"),
         ("run resnet-18 --device 1", "--device needs a GPU"),
         ("compile resnet-18 -o a.tvmb --model 9090", "The models are 1080ti"),
         ("compile resnet-18 -o a.tvmb --model h100 --target cpu", "--model needs a GPU"),

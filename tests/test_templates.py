@@ -55,7 +55,8 @@ def test_every_template_is_drawn():
 @given(data=st.data())
 def test_template_matches_reference(template, data):
     kernel, schedule, cpu = data.draw(cases(template, cpus))
-    assert check(kernel, (schedule, build(kernel, schedule, cpu)), cpu) <= limits("float32").kernel
+    error = check(kernel, (schedule, build(kernel, schedule, cpu)), cpu)
+    assert error <= limits(kernel.work.dtype).kernel
 
 
 @pytest.mark.parametrize("template", CPU_TEMPLATES)

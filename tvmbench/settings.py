@@ -97,7 +97,7 @@ class Settings:
             found, sites = _find(options, may_be_absent, most_servers, progress, undo)
             if dtype == "float16" and not found.device.half:
                 raise InputError(
-                    f"There is no float16 on {found.device}. Use float32, or another GPU."
+                    f"There is no float16 on {found.device}. Use float32, or another device."
                 )
             examples = options.get("example_inputs")
             resolved = tuple(
@@ -218,7 +218,7 @@ def _shapes(options: Options) -> Shapes:
 def _dtype(options: Options) -> str:
     name = options.get("dtype") or "float32"
     if name.strip().lower() not in _DTYPES:
-        raise InputError(f"There is no dtype {name!r}. Use float32, or on a GPU float16.")
+        raise InputError(f"There is no dtype {name!r}. Use float32 or float16.")
     return _DTYPES[name.strip().lower()]
 
 

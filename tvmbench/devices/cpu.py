@@ -43,7 +43,6 @@ class Cpu:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
-    half = False  # whether float16 is on offer
     buffer_bytes = 1 << 62
     addresses_slices = True
     long_integers = True
@@ -59,6 +58,11 @@ class Cpu:
     def code_key(self) -> object:
         """All that compiled code depends on, besides the threads."""
         return self.isa
+
+    @property
+    def half(self) -> bool:
+        """Whether float16 is on offer. It takes instructions that convert it."""
+        return self.isa != "sse4"
 
     @property
     def lanes(self) -> int:

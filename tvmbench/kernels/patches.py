@@ -25,7 +25,6 @@ def suits_winograd(work: Workload) -> bool:
         and min(work.channels, work.filters) >= _MIN_CHANNELS
         and work.groups == 1
         and not work.planar
-        and work.dtype == "float32"
     )
 
 

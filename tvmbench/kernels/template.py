@@ -45,6 +45,7 @@ class Schedule(ABC):
 
     template: ClassVar[str]
     version: ClassVar[int] = 1
+    wide_weights: ClassVar[bool] = False  # they are float32, whatever the workload's dtype
 
     @classmethod
     @abstractmethod

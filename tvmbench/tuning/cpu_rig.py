@@ -9,13 +9,13 @@ import numpy as np
 
 from tvmbench.devices.cpu import Cpu
 from tvmbench.graph.program import PAGE
-from tvmbench.integers import round_up
+from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.cpu.build import build
 from tvmbench.kernels.cpu.pieces import LINE
 from tvmbench.kernels.cpu.scale import Scaling
 from tvmbench.runtime import memory, native
 from tvmbench.tuning.check import Candidate
-from tvmbench.workloads import Kernel, Scale
+from tvmbench.workloads import Kernel, Scale, itemsize
 
 
 class CpuRig:
@@ -40,7 +40,8 @@ class CpuRig:
         rewrites = [self._rewriter(kernel, i, tensor) for i, tensor in enumerate(tensors)][::-1]
         module = native.link(binary.code for _, binary in candidates)
         functions = [module[binary.symbol] for _, binary in candidates]
-        sizes = [schedule.packed_size(kernel.work, self._cpu) for schedule, _ in candidates]
+        packed = (schedule.packed_size(kernel.work, self._cpu) for schedule, _ in candidates)
+        sizes = [ceil_div(size * itemsize(kernel.work), 4) for size in packed]
 
         def once(index: int) -> float:
             weights = self._cold_weights(sizes[index])
@@ -61,12 +62,13 @@ class CpuRig:
 
     def _rewriter(self, kernel: Kernel, index: int, operand: object) -> Callable[[], None]:
         *pixels, channels = kernel.operand_shapes[index]
-        work, pitch = Scale(rows=prod(pixels), channels=channels), kernel.operand_pitches[index]
+        dtype, pitch = kernel.work.dtype, kernel.operand_pitches[index]
+        work = Scale(rows=prod(pixels), channels=channels, dtype=dtype)
         rewrite = Kernel(work, pitches=(pitch, pitch))
         if rewrite not in self._rewriters:
             binary = build(rewrite, Scaling(), self._cpu)
             self._rewriters[rewrite] = native.link([binary.code])[binary.symbol]
-        identity = native.tensor(np.repeat(np.array([1, 0], np.float32), channels))
+        identity = native.tensor(np.repeat(np.array([1, 0], dtype), channels))
         return lambda: self._rewriters[rewrite](operand, identity, operand, identity)
 
     def _cold_weights(self, size: int) -> object:

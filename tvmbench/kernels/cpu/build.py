@@ -29,7 +29,8 @@ maths.install()
 
 
 def build(kernel: Kernel, schedule: Schedule, cpu: Cpu) -> Binary:
-    code = Code(inputs=len(kernel.operand_shapes) - 1, threads=cpu.threads)
+    dtypes = kernel.work.dtype, "float32" if schedule.wide_weights else kernel.work.dtype
+    code = Code(len(kernel.operand_shapes) - 1, cpu.threads, *dtypes)
     schedule.emit(code, kernel, cpu)
     symbol = symbol_of(kernel, schedule, cpu)
     function = code.finish().with_attr("global_symbol", symbol)

@@ -32,7 +32,7 @@ _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest power of two's expo
 
 @dataclass(frozen=True)
 class Pointer:
-    """A place in a flat float32 buffer."""
+    """A place in a flat buffer. Whatever that holds, values in registers are float32."""
 
     code: "Code"
     buffer: Any
@@ -44,22 +44,25 @@ class Pointer:
     __add__ = at
 
     def load(self, offset: Expr, lanes: int) -> Expr:
-        return tirx.BufferLoad(self.buffer, [self._span(offset, lanes)])
+        return self._cell(offset, lanes).astype(vector_type("float32", lanes))
 
     def broadcast(self, offset: Expr, lanes: int) -> Expr:
-        return spread(self.load(offset, 1), lanes)
+        return spread(self._cell(offset, 1), lanes).astype(vector_type("float32", lanes))
 
     def store(self, offset: Expr, value: Expr) -> None:
-        self.code.emit(
-            tirx.BufferStore(self.buffer, value, [self._span(offset, Code.lanes(value))])
-        )
+        lanes = Code.lanes(value)
+        stored = value.astype(vector_type(str(self.buffer.dtype), lanes))
+        self.code.emit(tirx.BufferStore(self.buffer, stored, [self._span(offset, lanes)]))
 
     def prefetch(self, offset: Expr, level: int) -> None:
         """Ask for a line in cache `level`. The address may lie past the buffer."""
-        address = tirx.address_of(self.load(offset, 1))
+        address = tirx.address_of(self._cell(offset, 1))
         read, locality, data = 0, 4 - level, 1
         call = tirx.call_intrin("void", "tirx.prefetch", address, read, locality, data)
         self.code.emit(tirx.Evaluate(call))
+
+    def _cell(self, offset: Expr, lanes: int) -> Expr:
+        return tirx.BufferLoad(self.buffer, [self._span(offset, lanes)])
 
     def _span(self, offset: Expr, lanes: int) -> Expr:
         first = Code.index(self.offset + offset)
@@ -71,11 +74,13 @@ class Code(Writer):
 
     index_type = "int64"
 
-    def __init__(self, inputs: int, threads: int) -> None:
+    def __init__(self, inputs: int, threads: int, dtype: str, weights_dtype: str) -> None:
         super().__init__()
-        names = [*(f"input{i}" for i in range(inputs)), "weights", "output", "scratch"]
+        dtypes = {f"input{i}": dtype for i in range(inputs)}
+        dtypes |= {"weights": weights_dtype, "output": dtype, "scratch": "float32"}
         self._parameters = [
-            tirx.decl_buffer((1,), "float32", name, data_alignment=4, layout=None) for name in names
+            tirx.decl_buffer((1,), of, name, data_alignment=tvm.DataType(of).itemsize, layout=None)
+            for name, of in dtypes.items()
         ]
         pointers = [Pointer(self, buffer) for buffer in self._parameters]
         *self.inputs, self.weights, self.output, self._scratch = pointers

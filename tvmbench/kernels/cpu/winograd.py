@@ -22,7 +22,7 @@ from tvmbench.kernels.cpu.patches import Transformer
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
 from tvmbench.kernels.patches import Patches, suits_winograd
 from tvmbench.kernels.template import Cost, Schedule
-from tvmbench.workloads import Conv, Kernel, Workload
+from tvmbench.workloads import Conv, Kernel, Workload, itemsize
 
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Pointer
@@ -36,6 +36,7 @@ _TRANSFORM_MISS = 3.9  # more, where a block outgrows L2
 @dataclass(frozen=True)
 class Winograd(Schedule):
     template = "winograd"
+    wide_weights = True  # the transforms would amplify their rounding
 
     patch_height: int
     patch_width: int
@@ -111,16 +112,17 @@ class Winograd(Schedule):
 
     def packed_size(self, work: Conv, cpu: Cpu) -> int:
         filters = round_up(work.filters, cpu.lanes)
-        return round_up(filters, LINE) + filters * self._patches(work).points * work.channels
+        floats = round_up(filters, LINE) + filters * self._patches(work).points * work.channels
+        return floats * 4 // itemsize(work)
 
     def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """The bias, then weights transformed in float64: [panel][point][channel][filter]."""
         weights, bias = constants
         both_axes = self._patches(work).weight_transform
         taps = weights.transpose(2, 3, 1, 0).reshape(-1, work.channels, work.filters)
-        yield gemm.pad_to(bias, LINE)
+        yield gemm.pad_to(bias, LINE).view(work.dtype)
         for panel in gemm.pack_panels(taps, self._panels(work, cpu)):
-            yield both_axes @ panel.reshape(len(taps), -1)
+            yield (both_axes @ panel.reshape(len(taps), -1)).astype(np.float32).view(work.dtype)
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         conv = kernel.work

@@ -39,7 +39,7 @@ class Winograd(Tiling, Schedule):
 
     @classmethod
     def space(cls, work: Workload, gpu: Gpu) -> Iterator[Self]:
-        if not (isinstance(work, Conv) and suits_winograd(work)):
+        if not (isinstance(work, Conv) and suits_winograd(work) and work.dtype == "float32"):
             return
         for size in (2, 4):
             patches = _patches(work, size)
