@@ -14,7 +14,6 @@ from statistics import geometric_mean, median
 import dlight
 import psutil
 import reuse
-import ship
 
 import tvmbench
 from tvmbench.bench.result import Row
@@ -47,8 +46,6 @@ def speed(options: argparse.Namespace) -> None:
         _print_comparison(compared)
         headings = ["Network", "No logs, ms", "Tuned, ms", "Ratio", "Trials", "Seconds"]
         _table(headings, list(map(_tuning_line, tuned)))
-        if options.ship:
-            ship.winners([each.log for each in tuned])
     print("; ".join(f"{ENGINES[row.engine].title} {row.version}" for row in compared[0]), "\n")
 
 
@@ -77,6 +74,20 @@ def transfer(options: argparse.Namespace) -> None:
         ["Case", "No logs", "Transferred", "Briefly tuned", "Fully tuned", "Ratio", "Seconds"],
         lines,
     )
+
+
+def moved(options: argparse.Namespace) -> None:
+    """A log as it was written, beside its export after an import into an empty home."""
+    lines = []
+    for network in NETWORKS[::2]:
+        (tuned,) = tvmbench.tune(network, target="cpu", no_logs=True, seconds=20)
+        file = tuned.log.parent.parent / "moved.jsonl.gz"
+        tvmbench.export_logs(file, network, target="cpu")
+        with _fresh_home() as home:
+            tvmbench.import_logs(file)
+            times = reuse.race(network, {"target": "cpu"}, [[tuned.log], [home / "logs"]])
+        lines.append([network, *map(milliseconds, times)])
+    _table(["Network", "Where it was tuned", "After the import"], lines)
 
 
 def logs(options: argparse.Namespace) -> None:
@@ -224,14 +235,13 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[object]]) -> None:
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     part.__name__: part
-    for part in (speed, transformers, transfer, logs, accuracy, commands, compiled, software)
+    for part in (speed, transformers, transfer, moved, logs, accuracy, commands, compiled, software)
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", choices=PARTS, action="append", help="a part; default: all")
-    parser.add_argument("--ship", action="store_true", help="refresh tuning_logs/ from `speed`")
     parser.add_argument("networks", nargs="*", help="for `accuracy` and `compiled`; default: all")
     options = parser.parse_args()
     for name in options.only or PARTS:

@@ -9,7 +9,6 @@ from typing import Any
 
 import tvmbench
 from tvmbench.compiler.compiler import Compiler
-from tvmbench.frontends import importer
 from tvmbench.logs.history import History
 from tvmbench.logs.store import Sources
 from tvmbench.progress import silent
@@ -27,7 +26,7 @@ def race(network: str, options: dict[str, Any], logs: Sequence[Sequence[Path]]) 
         Compiler(chosen.device, silent) as compiler,
         Worker("race", "tvmbench.tuning.track") as track,
     ):
-        lowered = compiler.lower(importer.load(chosen.sources[0], chosen.shapes, silent))
+        lowered = compiler.lower(chosen.load(chosen.sources[0], silent))
         track.hold("Track")
         for number, paths in enumerate(logs):
             history = History(Sources(tuple(paths), usual=False))

@@ -45,6 +45,17 @@ class History:
     def add(self, records: Iterable[Record]) -> None:
         """Records that this process has logged since."""
         self._fresh += records
+        self._families.clear()
+
+    def like(
+        self, work: Workload, family: Callable[[Workload], object]
+    ) -> list[tuple[Workload, Device]]:
+        """Those that are in this workload's family."""
+        if family not in self._families:
+            self._families[family] = defaultdict(list)
+            for place in self:
+                self._families[family][family(place[0])].append(place)
+        return self._families[family][family(work)]
 
     def best(self, work: Workload, device: Device) -> list[Record]:
         """The few that decide on a schedule, from this kind of device."""
@@ -61,6 +72,7 @@ class History:
 
     def _load(self) -> None:
         self._groups: dict[Workload, dict[Device, list[tuple[Path, Group]]]] = {}
+        self._families: dict[object, dict[object, list[tuple[Workload, Device]]]] = {}
         self._inodes: dict[Path, int] = {}
         read_workload, read_device = cache(_WORKLOAD.validate_json), cache(_DEVICE.validate_json)
         for path in self._sources.files():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from math import inf, log, log2, prod
 from operator import itemgetter
 
@@ -38,8 +37,8 @@ def neighbours(
     """What has records and is near enough to learn from, with its distance, the nearest first."""
     found = [
         (_shape_distance(work, theirs) + _device_distance(device, there, history), theirs, there)
-        for theirs, there in history
-        if _family(theirs) == _family(work) and type(there) is type(device)
+        for theirs, there in history.like(work, _family)
+        if type(there) is type(device)
     ]
     return sorted((each for each in found if each[0] <= _FURTHEST), key=itemgetter(0))
 
@@ -106,7 +105,6 @@ def _penalty(work: Workload, device: Device, schedule: Schedule) -> float:
     return schedule.cost(work, device).cycles / default.cost(work, device).cycles
 
 
-@lru_cache(maxsize=1 << 16)
 def _family(work: Workload) -> tuple[object, ...]:
     """What must agree, for knobs to mean the same."""
     if isinstance(work, Conv):
