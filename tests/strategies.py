@@ -19,6 +19,8 @@ from tvmbench.workloads import (
     Pool,
     Scale,
     Tail,
+    TrainedConv,
+    WeightGradient,
 )
 
 sizes = st.integers
@@ -144,11 +146,33 @@ WORKLOADS |= {
 }
 
 
+def trained(convs):
+    ops = st.sampled_from(["conv2d_forward", "conv2d_backward"])
+    return st.builds(TrainedConv, op=ops, conv=convs, biased=st.booleans())
+
+
+plain_convs = WORKLOADS["pointwise"] | direct_convs().map(
+    lambda conv: replace(conv, groups=1, planar=False)
+)
+TRAINING_WORKLOADS = {  # which only the CPU has, in float32
+    "trained_direct": trained(plain_convs),
+    "trained_winograd": trained(winograd_convs()),
+    "trained_depthwise": trained(depthwise_convs()),
+    "direct_gradient": st.builds(WeightGradient, conv=plain_convs),
+    "winograd_gradient": st.builds(WeightGradient, conv=winograd_convs()),
+}
+WORKLOADS |= TRAINING_WORKLOADS
+
+
 @st.composite
 def cases(draw, template, devices):
     """A kernel, a schedule of this template for it, and the device."""
     work, device = draw(WORKLOADS[template]), draw(devices)
-    if device.half and template != "gpu_winograd" and draw(st.booleans()):
+    if (
+        device.half
+        and template not in ("gpu_winograd", *TRAINING_WORKLOADS)
+        and draw(st.booleans())
+    ):
         work = replace(work, dtype="float16")
     kernel = Kernel(work, Tail(draw(st.booleans()), draw(activations)))
     if draw(st.booleans()):

@@ -31,6 +31,8 @@ from tvmbench.workloads import (
     Pool,
     Scale,
     Tail,
+    TrainedConv,
+    WeightGradient,
 )
 
 # Small caches make the templates split their reductions at these small sizes.
@@ -85,6 +87,11 @@ EXAMPLES = {
         batch=1, heads=2, queries=9, keys=21, depth=20, value_depth=20, scale=0.2
     ),
 }
+EXAMPLES |= {
+    f"trained_{name}": TrainedConv(op="conv2d_forward", conv=EXAMPLES[name], biased=True)
+    for name in ("direct", "winograd", "depthwise")
+}
+EXAMPLES |= {f"{n}_gradient": WeightGradient(conv=EXAMPLES[n]) for n in ("direct", "winograd")}
 X86_64, AARCH64 = 62, 183  # ELF machine numbers
 
 

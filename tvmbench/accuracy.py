@@ -5,9 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# With ten bits of mantissa many units land on the other side of a ReLU's kink, and the gradients
-# are only roughly right. Zeros would have an error of 1.
-ROUGH_GRADIENTS = 0.75
 _SMALLEST_GRADIENT = 1e-2  # of the average one
 
 
@@ -16,6 +13,7 @@ class Limits:
     network: float  # ours
     kernel: float  # ours, for one kernel
     baseline: float  # other engines', which may trade accuracy for speed
+    rounding: float = 2e-3  # the most that rounding explains, and so exacter kernels may cure
 
     @property
     def comfortable(self) -> float:
@@ -39,7 +37,7 @@ def gradient_limits(own_error: float) -> Limits:
     """For a training step in float32, given the framework's own error against float64."""
     usual = limits("float32")
     ours, theirs = (max(least, 3 * own_error) for least in (1e-3, usual.baseline))
-    return GradientLimits(ours, usual.kernel, theirs)
+    return GradientLimits(ours, usual.kernel, theirs, rounding=100 * ours)
 
 
 def gradient_error(outputs: Sequence[np.ndarray], references: Sequence[np.ndarray]) -> float:

@@ -9,7 +9,7 @@ from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from tvmbench import diagnosis, settings
+from tvmbench import accuracy, diagnosis, settings
 from tvmbench.bench import profile as profiler
 from tvmbench.bench.profile import Profile
 from tvmbench.compiler.compiler import Compiler, Selection
@@ -97,7 +97,7 @@ def compile(
         options["example_inputs"] = examples
     selection, header = _compile(network, options, progress)
     if options.get("rpc") and selection.error is not None:
-        require_right(header.network, selection.error, header.precision)
+        require_right(header.network, selection.error, accuracy.limits(header.precision))
     return Model(
         selection.build, header, runnable=selection.error is not None and not options.get("rpc")
     )
@@ -124,7 +124,7 @@ def export(
     destination = saved.destination(path)
     selection, header = _compile(network, options, progress)
     if selection.error is not None:
-        require_right(header.network, selection.error, header.precision)
+        require_right(header.network, selection.error, accuracy.limits(header.precision))
     progress(Stage(f"Writing {destination.name}"))
     saved.write(selection.build, header, destination)
     plan = selection.build.plan()
@@ -163,6 +163,8 @@ def doctor(*, progress: Progress = silent) -> list[Finding]:
 
 
 def _compile(source: Source, options: Options, progress: Progress) -> tuple[Selection, Header]:
+    if settings.mode_of(options) == "train":
+        raise InputError("A training step cannot be saved or called. Use `run --mode train`.")
     with Settings.resolve([source], options, progress, may_be_absent=True) as chosen:
         network = chosen.load(chosen.sources[0], progress)
         selection = select(network, chosen, chosen.history(progress), progress)

@@ -287,8 +287,76 @@ class Fused:
         return f"{self.operators} {'x'.join(map(str, self.output_shape))}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class OfConv:
+    """A part of a convolution's training. Weights are [row][column][channel][filter]."""
+
+    conv: Conv
+    dtype: Precision = "float32"
+
+    @property
+    def has_kernels(self) -> bool:
+        return self.dtype == self.conv.dtype == "float32" and not self.conv.planar
+
+    @property
+    def weights_shape(self) -> tuple[int, ...]:
+        filters, *window = self.conv.constant_shapes[0]
+        return prod(window), filters
+
+    @property
+    def constant_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainedConv(OfConv):
+    """A convolution whose weights and bias are inputs: a layer's own, or its input's gradient."""
+
+    op: Literal["conv2d_forward", "conv2d_backward"]
+    biased: bool = False
+
+    @property
+    def input_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return *self.conv.input_shapes, self.weights_shape, *[(self.conv.filters,)] * self.biased
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.conv.output_shape
+
+    def __str__(self) -> str:
+        return f"{self.conv} {self.op.removeprefix('conv2d_')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightGradient(OfConv):
+    """The gradient of a convolution's weights, from its input and its output's gradient."""
+
+    op: Literal["conv2d_weight_gradient"] = "conv2d_weight_gradient"
+
+    @property
+    def input_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return *self.conv.input_shapes, self.conv.output_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.weights_shape
+
+    def __str__(self) -> str:
+        return f"{self.conv} weights"
+
+
 Workload = Annotated[
-    Conv | Pool | Dense | BatchMatmul | Scale | Norm | Attention | Fused, Field(discriminator="op")
+    Conv
+    | Pool
+    | Dense
+    | BatchMatmul
+    | Scale
+    | Norm
+    | Attention
+    | Fused
+    | TrainedConv
+    | WeightGradient,
+    Field(discriminator="op"),
 ]
 
 ActivationKind = Literal[
@@ -368,6 +436,8 @@ def itemsize(work: Workload) -> int:
 
 def operations(work: Workload) -> int:
     """Those of the plain algorithm."""
+    if isinstance(work, OfConv):
+        return operations(work.conv)
     outputs = prod(work.output_shape)
     if isinstance(work, Conv):
         return 2 * outputs * prod(work.constant_shapes[0][1:])

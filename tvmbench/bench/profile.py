@@ -50,7 +50,8 @@ def measure(selection: Selection, progress: Progress, site: Site) -> Profile:
     progress(Stage(f"Timing {name}"))
     with site.worker("network", "tvmbench.tuning.track") as track:
         track.hold("Track")
-        require_right(name, track.call("enter", name, build), program.precision)
+        error = track.call("enter", name, build)
+        require_right(name, error, build.network.limits(program.precision))
         (latencies,) = track.call("race", [name], _SECONDS)
         (rounds,) = track.call("time_steps", [name], _SECONDS)
     progress(Stage("Measuring the device's limits"))

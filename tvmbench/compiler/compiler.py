@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from tvmbench import accuracy, cache
+from tvmbench import cache
 from tvmbench.devices.cpu import usable_cpus
 from tvmbench.devices.device import Device
 from tvmbench.errors import WorkerError
@@ -19,6 +19,7 @@ from tvmbench.logs import ladder
 from tvmbench.logs.history import History
 from tvmbench.progress import Note, Progress, Stage
 from tvmbench.runtime.build import Build
+from tvmbench.training.method import require_trainable
 from tvmbench.workers.pool import Pool
 from tvmbench.workers.site import HERE, Site, on_any
 from tvmbench.workers.worker import LONG
@@ -27,7 +28,6 @@ from tvmbench.workloads import Kernel, Workload
 _JOBS = "tvmbench.compiler.jobs"
 _MOST_BUILDERS = 6  # each holds a copy of TVM in memory
 _MOST_GPU_BUILDERS = 12  # their builds take longer, and have to keep the device busy
-_MOST_ROUNDING_ERROR = 2e-3
 _BUILD_TIMEOUT = 60.0
 
 
@@ -65,11 +65,14 @@ class Compiler:
     def lower(self, network: Network, dtype: str = "float32") -> Lowered:
         def fill(folder: Path) -> None:
             self._progress(Stage(f"Lowering {network.name}"))
-            self._call("lower", network, self.device, dtype, folder)
+            self._call("lower_step" if training else "lower", network, self.device, dtype, folder)
 
         version = cache.code_version("graph/*.py", libraries=("onnx-ir",)), binary.version()
         device = self.device.code_key, self.device.buffer_bytes
         key = cache.key(network.folder.name, device, dtype, version)
+        if training := network.signature.training:  # its routines are built for the threads
+            require_trainable(training, self.device, dtype)
+            key = cache.key(key, self.device.threads, cache.code_version("training/**/*.py"))
         folder = cache.entry("programs", key, fill)
         return Lowered(network, folder, Program.read(folder))
 
@@ -102,12 +105,12 @@ class Compiler:
         Some networks amplify rounding errors a hundredfold, and cannot afford large Winograd
         patches. A far larger error is no matter of rounding, and is left for the caller's check.
         """
-        name, limits = lowered.network.name, accuracy.limits(lowered.program.precision)
+        name, limits = lowered.network.name, lowered.network.limits(lowered.program.precision)
         tried: list[tuple[float, Selection]] = []
         for rounding in ROUNDING_LEVELS:
             selection, error = self._checked(lowered, history, rounding)
             tried.append((error, replace(selection, error=error)))
-            if not limits.comfortable < error < _MOST_ROUNDING_ERROR:
+            if not limits.comfortable < error < limits.rounding:
                 break
         error, best = min(tried, key=lambda pair: pair[0])
         if error < tried[0][0]:
@@ -143,12 +146,11 @@ class Compiler:
         self, lowered: Lowered, history: History, rounding: int
     ) -> tuple[Selection, float]:
         """A trace was right where it was measured, which need not be with this release of TVM."""
+        limits = lowered.network.limits(lowered.program.precision)
         while True:
             selection = self.unchecked(lowered, history, rounding)
             error, traces = self._error(selection.build), _traces(lowered, selection.schedules)
-            if not traces or error < max(
-                _MOST_ROUNDING_ERROR, accuracy.limits(lowered.program.precision).network
-            ):
+            if not traces or error < max(limits.rounding, limits.network):
                 return selection, error
             self._barred.update(trace for _, trace in traces)
             self._progress(

@@ -4,8 +4,9 @@ from tvmbench.graph.lower import lower
 from tvmbench.kernels.build import build
 from tvmbench.runtime import executor
 from tvmbench.runtime.build import Build
+from tvmbench.training.lowering.joint import lower_step
 
-__all__ = ["build", "error", "lower"]
+__all__ = ["build", "error", "lower", "lower_step"]
 
 
 def error(network: Build) -> float:

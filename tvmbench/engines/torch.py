@@ -14,7 +14,7 @@ from tvmbench.devices.gpu import Gpu
 from tvmbench.engines.engine import Engine, Job, UnavailableError
 from tvmbench.frontends.torch_sources import named_tensors, open_source
 
-_FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
+FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
 _FORMS = {"pt2": "as exported", "torchscript": "TorchScript"}
 _RUNS_BEFORE_CAPTURE = 3  # cuDNN picks its algorithms in the first
 
@@ -59,7 +59,7 @@ class Torch(Engine):
         return [tensor.to("cpu", copy=True).numpy() for tensor in named]
 
     def settle(self) -> None:
-        fastest = min(_FORMATS, key=self._time_format)
+        fastest = min(FORMATS, key=self._time_format)
         self._use_format(fastest)
         self.description += f", {fastest}"
 
@@ -69,9 +69,9 @@ class Torch(Engine):
 
     def _use_format(self, name: str) -> None:
         with self._queue():
-            self._module.to(memory_format=_FORMATS[name])
+            self._module.to(memory_format=FORMATS[name])
             self._inputs = [
-                x.contiguous(memory_format=_FORMATS[name]) if x.ndim == 4 else x
+                x.contiguous(memory_format=FORMATS[name]) if x.ndim == 4 else x
                 for x in self._inputs
             ]
             if self._job.variant.graphs:

@@ -77,6 +77,7 @@ class Training(BaseModel, frozen=True):
     logits: str  # the source's output that the loss is taken of
     learning_rate: float
     own_error: float  # PyTorch's in float32, against the reference
+    obstacle: str | None  # why TVM cannot train it
 
 
 class Signature(BaseModel, frozen=True):

@@ -15,6 +15,7 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: str
     constant: np.ndarray | None = None
+    changes: bool = False  # a constant that the program writes to, as training does to weights
     parent: Tensor | None = None  # the tensor whose memory this one shares
     offset: int = 0  # into the parent, in elements
     is_slice: bool = False  # of the parent's last axis, as opposed to all of the parent

@@ -1,7 +1,7 @@
 """The one lowering, from a normalised ONNX model to a `Program`."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +33,9 @@ from tvmbench.graph.program import (
     TemplateStep,
 )
 from tvmbench.graph.simplify import simplify
+from tvmbench.kernels.binary import Binary
 from tvmbench.kernels.build import build_generic
+from tvmbench.workloads import Kernel
 
 _SMALL = 1 << 16  # bytes; a larger constant is known by its address, and not by its content
 
@@ -58,16 +60,30 @@ def lower(
         flow, functions = relax.to_dataflow(model)
     concat.remove_concatenations(flow)
     oversize.split_large_weights(flow, device.buffer_bytes)
+    generic = [build_generic(*function, device) for function in functions.items()]
+    messages, tunable = guards.messages(model.graph), fused.tunable(flow, functions)
+    write_program(flow, generic, device, folder, precision, messages, tunable)
+
+
+def write_program(
+    flow: Dataflow,
+    generic: Sequence[Binary],
+    device: Device,
+    folder: Path,
+    precision: str,
+    messages: Iterable[str] = (),
+    tunable: dict[str, Kernel] | None = None,
+) -> None:
     with (folder / CONSTANTS_FILE).open("wb") as constants:
         placer = _Placer(flow, device, constants)
         program = Program(
             precision=precision,
             steps=tuple(map(placer.step, flow.operations)),
             outputs=tuple(map(placer.place, flow.outputs)),
-            guards=tuple(guards.messages(model.graph)),
+            guards=tuple(messages),
             arena_size=placer.arena_size,
-            generic=tuple(build_generic(*function, device) for function in functions.items()),
-            fused=fused.tunable(flow, functions),
+            generic=tuple(generic),
+            fused=tunable or {},
             generic_shapes={
                 each.action: tuple(tensor.shape for tensor in each.inputs + each.outputs)
                 for each in flow.operations
@@ -117,16 +133,16 @@ class _Placer:
                 "Use a smaller batch or input, or another target."
             )
         if root.constant is not None:
-            return self._store(root.constant)
+            return self._store(root.constant, root if root.changes else None)
         if root in self._flow.inputs:
             return Place("input", self._flow.inputs.index(root), root.nbytes)
         start = tensor.start if self._device.addresses_slices else 0
         return Place("arena", self._addresses[root] + start, root.nbytes - start)
 
-    def _store(self, array: np.ndarray) -> Place:
+    def _store(self, array: np.ndarray, owner: Tensor | None = None) -> Place:
         """Once, however many steps share it, as those of an unrolled LSTM do."""
         content = array.tobytes() if array.nbytes <= _SMALL else (array.ctypes.data, array.strides)
-        key = array.dtype, array.shape, content
+        key = owner or (array.dtype, array.shape, content)
         if key not in self._stored:
             self._constants.write(bytes(-self._constants.tell() % ALIGNMENT))
             self._stored[key] = Place("constant", self._constants.tell(), array.nbytes)

@@ -24,7 +24,7 @@ def plan(flow: Dataflow, in_place: bool) -> tuple[dict[Tensor, int], int]:
     for time, operation in enumerate(flow.operations):
         live = [tensor for tensor in live if last_use[tensor] >= time]
         for root in (output.root for output in operation.outputs):
-            if root in addresses:
+            if root in addresses or root.changes:
                 continue
             residual = _overwritable_residual(operation)
             if in_place and residual in addresses and last_use[residual] == time:

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
+from tvmbench.kernels.cpu import trained, weight_gradient
 from tvmbench.kernels.cpu.attention import FusedAttention
 from tvmbench.kernels.cpu.batch_matmul import BatchProduct
 from tvmbench.kernels.cpu.direct import DenseLayer, Direct, Pointwise
@@ -31,6 +32,11 @@ _BY_DEVICE: dict[type, tuple[type[Schedule], ...]] = {
         Scaling,
         Normalising,
         FusedAttention,
+        trained.TrainedDirect,
+        trained.TrainedWinograd,
+        trained.TrainedDepthwise,
+        weight_gradient.DirectGradient,
+        weight_gradient.WinogradGradient,
     ),
     Gpu: (
         products.ImplicitGemm,

@@ -69,6 +69,16 @@ def apply(code: Writer, matrix: np.ndarray, values: Sequence[Expr]) -> list[Expr
     return results
 
 
+def apply_2d(
+    code: Writer, down: np.ndarray, across: np.ndarray, cells: Sequence[Expr]
+) -> list[Expr]:
+    """`down @ cells @ across.T`. The cells come and go row by row."""
+    width = across.shape[1]
+    rows = [apply(code, across, cells[i : i + width]) for i in range(0, len(cells), width)]
+    columns = [apply(code, down, column) for column in zip(*rows, strict=True)]
+    return [cell for row in zip(*columns, strict=True) for cell in row]
+
+
 def _mirrored(rows: np.ndarray) -> list[int]:
     """The rows that equal the next one but for signs, and have both kinds of entry."""
     return [

@@ -19,6 +19,8 @@ from tvmbench.workloads import (
     Norm,
     Pool,
     Scale,
+    TrainedConv,
+    WeightGradient,
 )
 
 
@@ -66,7 +68,15 @@ def _run_unscheduled(kernel: Kernel, inputs: Sequence[np.ndarray]) -> np.ndarray
 
 
 def _compute(
-    work: Conv | Pool | Dense | BatchMatmul | Scale | Norm | Attention,
+    work: Conv
+    | Pool
+    | Dense
+    | BatchMatmul
+    | Scale
+    | Norm
+    | Attention
+    | TrainedConv
+    | WeightGradient,
     inputs: Sequence[np.ndarray],
     constants: Sequence[np.ndarray],
 ) -> np.ndarray:
@@ -94,6 +104,12 @@ def _compute(
             return np.asarray(normal * constants[0] + constants[1]) if constants else normal
         case Attention():
             return _attend(work, *inputs[: len(work.input_shapes)])
+        case TrainedConv(conv=conv):
+            weights = inputs[1].reshape(*conv.kernel, -1, conv.filters).transpose(3, 2, 0, 1)
+            return _convolve(conv, x, weights, inputs[2] if work.biased else np.zeros(1))
+        case WeightGradient(conv=conv):
+            taps, gradient = _taps(conv, _pad(x, conv.padding, 0)), inputs[1]
+            return np.vstack([np.tensordot(cells, gradient, [(0, 1, 2)] * 2) for cells in taps])
         case _:
             assert_never(work)
 

@@ -16,6 +16,11 @@ from tvmbench.workloads import Kernel, operations
 ROUNDING_LEVELS = (2, 1, 0)
 
 
+def backward_rounding(level: int) -> int:
+    """Rounding counts for less in a backward pass, where it cannot move a unit across a kink."""
+    return max(level - 1, 0)
+
+
 @dataclass(frozen=True)
 class Cost:
     """Estimated cycles of the busiest core or multiprocessor, by what they are spent on."""

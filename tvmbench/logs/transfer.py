@@ -13,7 +13,7 @@ from tvmbench.kernels import catalog
 from tvmbench.kernels.template import Schedule
 from tvmbench.logs.history import History
 from tvmbench.logs.record import Record
-from tvmbench.workloads import Attention, Conv, Windowed, Workload
+from tvmbench.workloads import Attention, Conv, OfConv, WeightGradient, Windowed, Workload
 
 # Distances. One axis of twice the size is 1.
 _FURTHEST = 4.0
@@ -107,6 +107,8 @@ def _penalty(work: Workload, device: Device, schedule: Schedule) -> float:
 
 def _family(work: Workload) -> tuple[object, ...]:
     """What must agree, for knobs to mean the same."""
+    if isinstance(work, OfConv):
+        return isinstance(work, WeightGradient), *_family(work.conv)
     if isinstance(work, Conv):
         kinds = work.is_depthwise, work.is_pointwise, work.groups > 1, work.channels <= 4
         return work.op, work.dtype, work.kernel, work.stride, kinds
@@ -120,6 +122,8 @@ def _shape_distance(ours: Workload, theirs: Workload) -> float:
 
 
 def _sizes(work: Workload) -> tuple[int, ...]:
+    if isinstance(work, OfConv):
+        return _sizes(work.conv)
     if isinstance(work, Windowed):
         return work.batch, work.out_height, work.out_width, work.channels, work.output_shape[-1]
     if isinstance(work, Attention):

@@ -52,14 +52,14 @@ class Executor(ABC):
         """Run on the sample inputs, which stay in place, and compare with the source's outputs."""
         self.set_inputs(self._network.sample_inputs())
         self.run()
-        return accuracy.relative_error(self.outputs(), self._network.reference_outputs())
+        return self._network.error(self.outputs())
 
     def verify(self) -> None:
-        require_right(self._network.name, self.error(), self._plan.precision)
+        require_right(self._network.name, self.error(), self._network.limits(self._plan.precision))
 
 
-def require_right(name: str, error: float, precision: str) -> None:
-    if error > (limit := accuracy.limits(precision).network):
+def require_right(name: str, error: float, limits: accuracy.Limits) -> None:
+    if error > (limit := limits.network):
         raise WrongOutputError(f"{name}'s {accuracy.explain(error, limit)}.")
 
 

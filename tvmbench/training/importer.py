@@ -1,5 +1,7 @@
 """Makes the `Network` of a training step. PyTorch gives the reference gradients, in float64."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,13 @@ import torch
 from tvmbench import accuracy
 from tvmbench.errors import InputError, gist
 from tvmbench.frontends import torch as inference
+from tvmbench.frontends import torch_export
 from tvmbench.frontends.network import Signature, TensorSpec, Training, save_sample
-from tvmbench.training import method
+from tvmbench.training import method, tracing
+from tvmbench.training.layers import LAYERS_FILE, WEIGHTS_FILE
 from tvmbench.training.objective import Objective
+
+_FEW_KINKS = 1 << 20  # elements in the inputs
 
 
 class Importer(inference.Importer):
@@ -19,7 +25,8 @@ class Importer(inference.Importer):
         self._bound = self._bound.with_tables(self._table_sizes())
         logits, inputs = self._outputs[0], self._sample()
         objective = Objective(self._opened, logits)
-        own = _step(objective, inputs, torch.float32)
+        obstacle = self._save_layers(inputs, logits, folder)
+        own = list(_float32_steps(objective, inputs))
         exact = _step(objective, inputs, torch.float64)
         loss, *gradients = outputs = [array.astype(np.float32) for array in exact.values()]
         if not all(np.isfinite(array).all() for array in outputs):
@@ -27,7 +34,8 @@ class Importer(inference.Importer):
         training = Training(
             logits=logits,
             learning_rate=method.learning_rate(float(loss), gradients),
-            own_error=accuracy.gradient_error(list(own.values()), outputs),
+            own_error=max(accuracy.gradient_error(each, outputs) for each in own),
+            obstacle=obstacle,
         )
         signature = Signature(
             inputs=self._bound.specs,
@@ -37,6 +45,17 @@ class Importer(inference.Importer):
             training=training,
         )
         save_sample(folder, signature, [tensor.numpy() for tensor in inputs], outputs)
+
+    def _save_layers(self, inputs: list[Any], logits: str, folder: Path) -> str | None:
+        """What TVM trains from, or else why it cannot."""
+        try:
+            program = torch_export.trace(self._opened, inputs, [logits])
+            forward, weights = tracing.read(program, self._opened.module)
+        except InputError as error:
+            return str(error)
+        (folder / LAYERS_FILE).write_text(forward.model_dump_json())
+        np.savez(folder / WEIGHTS_FILE, allow_pickle=False, **weights)
+        return None
 
     def _table_sizes(self) -> list[int | None]:
         """For each input, the rows of the embedding that looks it up."""
@@ -53,6 +72,22 @@ class Importer(inference.Importer):
         for hook in hooks:
             hook.remove()
         return [sizes.get(tensor.data_ptr()) for tensor in self._tensors]
+
+
+def _float32_steps(objective: Objective, inputs: list[Any]) -> Iterator[list[np.ndarray]]:
+    """Most of their error comes from units that rounding moves across a kink.
+
+    In a small batch those are few, and the error is a matter of luck. So that gets each of
+    PyTorch's ways to sum.
+    """
+    yield list(_step(objective, inputs, torch.float32).values())
+    if sum(x.numel() for x in inputs) < _FEW_KINKS:
+        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+            plain = _step(objective, inputs, torch.float32)
+        yield list(plain.values())
+        with suppress(InputError):  # a model that views its tensors in one order only
+            turned = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+            yield list(_step(objective, turned, torch.float32).values())
 
 
 def _step(objective: Objective, inputs: list[Any], dtype: Any) -> dict[str, np.ndarray]:

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tvmbench.devices.cpu import Cpu
+from tvmbench.devices.device import Device
 from tvmbench.errors import InputError
+from tvmbench.frontends.network import Training
 
 _HIGHEST_RATE = 0.01
 _FIRST_GAIN = 0.01  # of the loss
@@ -12,6 +15,15 @@ _FIRST_GAIN = 0.01  # of the loss
 
 class UntrainableError(InputError):
     """A network or a device on which TVM cannot train. The frameworks still can."""
+
+
+def require_trainable(training: Training, device: Device, dtype: str) -> None:
+    if not isinstance(device, Cpu):
+        raise UntrainableError("TVM's gradient kernels are for the CPU alone: use --target cpu")
+    if dtype != "float32":
+        raise UntrainableError("TVM trains in float32 alone")
+    if training.obstacle:
+        raise UntrainableError(training.obstacle)
 
 
 def labels(rows: int, classes: int) -> np.ndarray:

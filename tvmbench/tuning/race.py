@@ -49,7 +49,7 @@ class Race:
         self._entrants: dict[str, Lineup] = {}
         self._start: Lineup = {}
         self._error = 0.0  # of the last network to enter
-        self._limits = accuracy.limits(lowered.program.precision)
+        self._limits = lowered.network.limits(lowered.program.precision)
         self._limit = self._limits.network
         self._load_seconds = self._run_seconds = 0.0
         self._heats = 1

@@ -32,7 +32,10 @@ def build(kernel: Kernel, schedule: Schedule, cpu: Cpu) -> Binary:
     dtypes = kernel.work.dtype, "float32" if schedule.wide_weights else kernel.work.dtype
     code = Code(len(kernel.operand_shapes) - 1, cpu.threads, *dtypes)
     schedule.emit(code, kernel, cpu)
-    symbol = symbol_of(kernel, schedule, cpu)
+    return compile_code(code, symbol_of(kernel, schedule, cpu), cpu)
+
+
+def compile_code(code: Code, symbol: str, cpu: Cpu) -> Binary:
     function = code.finish().with_attr("global_symbol", symbol)
     # Higher levels only unroll and vectorise what the template has laid out, which causes spills.
     target = {**cpu.llvm_target, "opt-level": 1}

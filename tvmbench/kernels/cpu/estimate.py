@@ -52,6 +52,17 @@ def excess(cycles: float, window: float) -> float:
     return float((cycles**2 + window**2) ** 0.5 - window)
 
 
+def step_cycles(rows: float, vectors: float) -> float:
+    """For one step of a register tile's reduction."""
+    loads = rows + vectors
+    return max(rows * vectors / PIPES, loads / PIPES, LATENCY) + _LOAD * loads
+
+
+def tile_cycles(rows: float, vectors: float) -> float:
+    """For starting a register tile, and storing it."""
+    return _SUM * rows * vectors + _TILE
+
+
 @dataclass(frozen=True)
 class Product:
     """A blocked matrix product. Sizes are in floats, and averages where pieces differ."""
@@ -76,15 +87,13 @@ class Product:
 
     def cost(self, cpu: Cpu) -> Cost:
         blocking, vectors = self.blocking, self.width / cpu.lanes
-        loads = self.rows + vectors
-        step = max(self.rows * vectors / PIPES, loads / PIPES, LATENCY) + _LOAD * loads
-        arithmetic = self.tiles * self.steps * step
+        arithmetic = self.tiles * self.steps * step_cycles(self.rows, vectors)
 
         per_step = _CONFLICT * crowding(self.rows, self.pitch)
         per_step += (
             _PREFETCH * self.prefetch * ceil_div(int(self.width), blocking.block_tiles * LINE)
         )
-        overhead = self.tiles * (self.steps * per_step + _SUM * self.rows * vectors + _TILE)
+        overhead = self.tiles * (self.steps * per_step + tile_cycles(self.rows, vectors))
 
         run = self.steps * self.width
         weights = blocking.thread_panels * self.runs * run

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MAX_ROWS = 14
 _MAX_VECTORS = 8
+_BAND = 16  # rows
 
 
 class RegisterTile:
@@ -177,6 +178,20 @@ def pack_panels(matrix: np.ndarray, panels: Pieces) -> Iterator[np.ndarray]:
     for panel in range(panels.count):
         start, size = panels.start(panel), panels.size(panel)
         yield pad_to(matrix[..., start : start + size], panels.unit)
+
+
+def each_panel_row(
+    code: Code, cpu: Cpu, rows: int, panels: Pieces
+) -> Iterator[tuple[Expr, Expr, int]]:
+    """Yield (row, column, width), in an order that suits both a matrix and its packed panels."""
+    bands = Pieces.of_at_most(rows, _BAND, multiple=cpu.threads)
+    for thread in code.threads(cpu.threads):
+        for band in code.loop(*share(bands.count, cpu.threads, thread), name="band"):
+            for panel in code.loop(panels.count, name="panel"):
+                column = code.let(panels.start(panel))
+                for width in panels.sizes(code, panel):
+                    for row in code.loop(bands.start(band), bands.start(band + 1), name="row"):
+                        yield row, column, width
 
 
 def pad_to(array: np.ndarray, multiple: int) -> np.ndarray:

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 LINE = 16  # floats in a cache line
 
 
+def odd_lines(floats: int) -> int:
+    """Room for so many, in an odd number of cache lines."""
+    return (ceil_div(floats, LINE) | 1) * LINE
+
+
 def share(total: int, parts: int, part: Expr) -> tuple[Expr, Expr]:
     """The start and stop of one of `parts` nearly equal ranges."""
     if parts == 1:

@@ -113,7 +113,7 @@ class Window(Schedule):
             for line in code.loop(*lines, name="line"):
                 sample, y = line // work.out_height, line % work.out_height
                 top = code.let(y * work.stride[0] - work.padding[0])
-                first_row, stop_row = map(code.let, _inside(code, work, 0, top, work.height))
+                first_row, stop_row = map(code.let, taps_inside(code, work, 0, top, work.height))
                 image = code.inputs[0] + (sample * work.height + top) * (work.width * pitch)
                 output = Output.of(code, kernel).at(line * work.out_width, 0)
                 for (x, pixels), (channel, width) in self._tiles(code, work, cpu, thread):
@@ -230,7 +230,7 @@ class _Tile:
             value = self._sums[x, channel].value
             if isinstance(work, Pool) and work.op == "avg_pool2d":
                 above, _, below, _ = work.counted_padding
-                first, stop = _inside(code, work, 0, top + above, above + work.height + below)
+                first, stop = taps_inside(code, work, 0, top + above, above + work.height + below)
                 cells = code.to_float((stop - first) * pixel.counted, lanes)
                 value = value * (code.constant(1, lanes) / cells)
             output.store(x, channel, value, lanes)
@@ -242,8 +242,8 @@ def _pixel_runs(code: Code, work: Conv | Pool, length: int) -> list[tuple[tuple[
 
     def pixel(x: int) -> _Pixel:
         start = x * work.stride[1] - work.padding[1]
-        counted = range(*_inside(code, work, 1, start + left, left + work.width + right))
-        return _Pixel(range(*_inside(code, work, 1, start, work.width)), len(counted))
+        counted = range(*taps_inside(code, work, 1, start + left, left + work.width + right))
+        return _Pixel(range(*taps_inside(code, work, 1, start, work.width)), len(counted))
 
     pieces = Pieces.of_at_most(work.out_width, length)
     starts = [pieces.start(piece) for piece in range(pieces.count + 1)]
@@ -251,7 +251,9 @@ def _pixel_runs(code: Code, work: Conv | Pool, length: int) -> list[tuple[tuple[
     return [(tile, len(list(alike))) for tile, alike in groupby(tiles)]
 
 
-def _inside(code: Code, work: Conv | Pool, axis: int, start: Expr, size: int) -> tuple[Expr, Expr]:
+def taps_inside(
+    code: Code, work: Conv | Pool, axis: int, start: Expr, size: int
+) -> tuple[Expr, Expr]:
     """The taps along `axis` that land in `[0, size)`, for a window that begins at `start`."""
     step = work.dilation[axis]
     first = (code.max(0 - start, 0) + (step - 1)) // step

@@ -19,7 +19,7 @@ from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels import cook_toom
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.patches import Transformer
-from tvmbench.kernels.cpu.pieces import LINE, Pieces
+from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
 from tvmbench.kernels.patches import Patches, suits_winograd
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import Conv, Kernel, Workload, itemsize
@@ -50,12 +50,7 @@ class Winograd(Schedule):
     def space(cls, work: Workload, cpu: Cpu) -> Iterator[Self]:
         if not (isinstance(work, Conv) and suits_winograd(work)):
             return
-        heights = _patch_sizes(work.out_height, work.kernel[0])
-        widths = _patch_sizes(work.out_width, work.kernel[1])
-        square = work.kernel[0] == work.kernel[1] and work.out_height == work.out_width
-        for height, width in product(heights, widths):
-            if square and not 0 <= width - height <= 2:  # a mirror image, or lopsided
-                continue
+        for height, width in patch_shapes(work):
             patches = Patches(work, height, width)
             for rows, vectors in gemm.tile_shapes(patches.count, work.filters, cpu):
                 whole = cls(height, width, rows, vectors, 1, 1, 0)._blocking(patches, cpu)
@@ -93,7 +88,7 @@ class Winograd(Schedule):
             width=width,
             runs=patches.points,
             steps=work.channels,
-            pitch=_odd_lines(work.channels),
+            pitch=odd_lines(work.channels),
             row_size=patches.points * (work.channels + width),
             prefetch=bool(self.prefetch),
         )
@@ -134,8 +129,8 @@ class Winograd(Schedule):
         # Both buffers are [point][patch][channel]. Odd counts of cache lines between patches and
         # between points keep them from falling into the same few cache sets.
         block_patches = blocking.block_tiles * tiles.largest
-        in_patch, out_patch = _odd_lines(conv.channels), panels.largest
-        in_point, out_point = (_odd_lines(block_patches * size) for size in (in_patch, out_patch))
+        in_patch, out_patch = odd_lines(conv.channels), panels.largest
+        in_point, out_point = (odd_lines(block_patches * size) for size in (in_patch, out_patch))
 
         def multiply(block: gemm.Block, panel: Pointer, width: int) -> None:
             padded = round_up(width, cpu.lanes)
@@ -178,12 +173,17 @@ class Winograd(Schedule):
                         transformer.transform_output(patch, source, out_point, filters)
 
 
+def patch_shapes(conv: Conv) -> Iterator[tuple[int, int]]:
+    heights = _patch_sizes(conv.out_height, conv.kernel[0])
+    widths = _patch_sizes(conv.out_width, conv.kernel[1])
+    square = conv.kernel[0] == conv.kernel[1] and conv.out_height == conv.out_width
+    for height, width in product(heights, widths):
+        if not square or 0 <= width - height <= 2:  # or else a mirror image, or lopsided
+            yield height, width
+
+
 def _patch_sizes(outputs: int, taps: int) -> list[int]:
     """Patch sizes along one axis: for each number of patches, the smallest that covers it."""
     largest = cook_toom.MAX_POINTS - taps + 1 if taps > 1 else 1
     sizes = range(min(2, largest), largest + 1)
     return sorted({Pieces.of_at_most(outputs, size).largest for size in sizes})
-
-
-def _odd_lines(floats: int) -> int:
-    return (ceil_div(floats, LINE) | 1) * LINE

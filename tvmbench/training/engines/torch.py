@@ -6,23 +6,19 @@ from typing import Any
 
 import torch
 
-from tvmbench import accuracy
 from tvmbench.devices.gpu import Gpu
-from tvmbench.engines.engine import Job, UnavailableError
+from tvmbench.engines.engine import Job
+from tvmbench.engines.torch import FORMATS, use_gpu
 from tvmbench.frontends.torch_sources import open_source
+from tvmbench.training.engines import checks
 from tvmbench.training.objective import Objective
-
-FORMATS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
-_MOST_RESCALINGS = 24
 
 
 class Torch:
     def __init__(self, job: Job) -> None:
         network, on_gpu = job.network, isinstance(job.device, Gpu)
         assert network.origin and network.signature.training
-        if job.variant.graphs:
-            raise UnavailableError("tvmbench does not train under CUDA graphs")
-        mode = use_gpu(job) if on_gpu else "eager"
+        mode = use_gpu(job, job.device) if isinstance(job.device, Gpu) else "eager"
         torch.set_num_threads(job.device.threads)
         self._job, self._training = job, network.signature.training
         self._device, self._mixed = "cuda" if on_gpu else "cpu", job.precision == "float16"
@@ -41,17 +37,14 @@ class Torch:
 
     def check(self) -> tuple[float, float]:
         """In float16, the first steps overflow and are skipped until the loss's scale suits."""
-        for _ in range(_MOST_RESCALINGS):
+        for _ in range(checks.MOST_RESCALINGS):
             scale, loss = self._scaler.get_scale(), self._forward()
             self._backward(loss)
             self._update()
             if self._scaler.get_scale() >= scale:
                 break
-        network = self._job.network
-        error = network.error([loss.detach().cpu().numpy(), *self._objective.gradients().values()])
-        if self._mixed or self._job.variant.tf32:
-            return error, accuracy.ROUGH_GRADIENTS
-        return error, network.limits(self._job.precision).baseline
+        outputs = [loss.detach().cpu().numpy(), *self._objective.gradients().values()]
+        return checks.against_source(outputs, self._job)
 
     def run(self) -> None:
         self._backward(self._forward())
@@ -102,19 +95,6 @@ class Torch:
             return min(sum(self._passes()) for _ in range(3))
         except RuntimeError:  # a model that views its tensors in one order only
             return inf
-
-
-def use_gpu(job: Job) -> str:
-    gpu = job.device
-    assert isinstance(gpu, Gpu)
-    maker = "hip" if gpu.target == "rocm" else "cuda"
-    if not (getattr(torch.version, maker) and torch.cuda.is_available()):
-        raise UnavailableError(f"PyTorch {torch.__version__} cannot use this {gpu.target} device")
-    torch.cuda.set_device(gpu.index)
-    torch.backends.cudnn.benchmark = True
-    for part in (torch.backends.cudnn.conv, torch.backends.cudnn.rnn, torch.backends.cuda.matmul):
-        part.fp32_precision = "tf32" if job.variant.tf32 else "ieee"
-    return f"cuDNN {torch.backends.cudnn.version()}" if maker == "cuda" else "MIOpen"
 
 
 load = Torch
