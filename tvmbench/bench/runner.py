@@ -15,7 +15,7 @@ from tvmbench.bench import statistics
 from tvmbench.bench.result import Row
 from tvmbench.bench.timer import Loaded, Timer
 from tvmbench.engines.engine import TVM, Entry, Job, UnavailableError
-from tvmbench.errors import WorkerError
+from tvmbench.errors import InputError, WorkerError
 from tvmbench.workers.site import AnyWorker, Site
 from tvmbench.workers.worker import Worker
 
@@ -45,7 +45,7 @@ class Runner:
             yield
         except UnavailableError as error:
             self._retire("skipped", str(error))
-        except WorkerError as error:
+        except (WorkerError, InputError) as error:  # the import has accepted the input already
             self._retire("failed", str(error))
 
     def close(self) -> None:

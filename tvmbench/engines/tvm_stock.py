@@ -1,6 +1,7 @@
 """TVM as it comes: its ONNX importer and its default pipeline for the target, with no tuning."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -11,11 +12,12 @@ import onnx
 import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
+from tvm.support import nvcc
 
 from tvmbench.devices.gpu import Gpu
 from tvmbench.drivers.driver import connect
 from tvmbench.engines import half
-from tvmbench.engines.engine import Engine, Job
+from tvmbench.engines.engine import Engine, Job, UnavailableError
 from tvmbench.runtime import native
 
 
@@ -25,6 +27,7 @@ class TvmStock(Engine):
     def __init__(self, job: Job) -> None:
         device = job.device
         if isinstance(device, Gpu):
+            _require_toolkit()
             connect(device)  # this loads TVM's CUDA runtime
             self._device = tvm.cuda(device.index)
             target = tvm.target.Target.from_device(self._device)
@@ -51,6 +54,15 @@ class TvmStock(Engine):
     def evaluate(self, repeat: int) -> list[float]:
         timer = self._vm.time_evaluator("main", self._device, number=1, repeat=repeat)
         return [1e3 * seconds for seconds in timer(*self._inputs).results]
+
+
+def _require_toolkit() -> None:
+    """Stock TVM does not look for CUDA's headers among pip's packages."""
+    with suppress(RuntimeError):
+        root = Path(nvcc.find_cuda_path())
+        if any(any(root.glob(f"{part}include/cuda_runtime.h")) for part in ("", "targets/*/")):
+            return
+    raise UnavailableError("it needs a CUDA toolkit, in /usr/local/cuda or at CUDA_PATH")
 
 
 @cache
