@@ -12,12 +12,9 @@ from tvmbench import cache
 from tvmbench.devices import discovery
 from tvmbench.engines import engine
 from tvmbench.frontends.network import TensorSpec
-from tvmbench.settings import as_list
+from tvmbench.settings import _DTYPES, _MODES, as_list
 from tvmbench.suites.document import unknown
 from tvmbench.suites.sources import Source
-
-_PRECISIONS = {"float32": "float32", "fp32": "float32", "float16": "float16", "fp16": "float16"}
-_MODES = {"infer": "infer", "train": "train"}
 
 
 def _one_of(kind: str, spellings: Mapping[str, str]) -> AfterValidator:
@@ -68,7 +65,7 @@ class Matrix(Constants, frozen=True):
     engines: Several[Annotated[str, AfterValidator(lambda name: engine.find(name).name)]] = []
     targets: Several[Annotated[str, AfterValidator(discovery.target_named)]] = []
     modes: Several[Annotated[str, _one_of("mode", _MODES)]] = ["infer"]
-    precisions: Several[Annotated[str, _one_of("precision", _PRECISIONS)]] = []
+    precisions: Several[Annotated[str, _one_of("precision", _DTYPES)]] = []
     batches: Several[Count] = []
     threads: Several[Count] = []
     streams: Several[Count] = [1]
