@@ -49,7 +49,7 @@ def test_durations():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("tune resnet-51", "Did you mean resnet-50"),
+        ("tune resnet-500", "Did you mean resnet-50"),
         ("run resnet-18 mobilnet", "Did you mean mobilenet"),
         ("run missing.onnx", "no file missing.onnx"),
         ("run resnet-18 --target tpu", "no target 'tpu'"),
@@ -116,7 +116,8 @@ def test_axes_are_bound_by_the_flags(tmp_path):
 @pytest.mark.slow
 def test_run_repeats_the_last_tune_from_anywhere(tmp_path, home):
     small_cnn(tmp_path / "model.onnx", batch="N")
-    tuned = cli("tune", "model.onnx", "--trials", 12, "--batch", 2, "--threads", 1, cwd=tmp_path)
+    options = "--tuner", "autotvm", "--trials", 12, "--batch", 2, "--threads", 1
+    tuned = cli("tune", "model.onnx", *options, cwd=tmp_path)
     assert "ms before" in tuned.stdout, tuned.stderr
     assert "kernels" in tuned.stderr
 

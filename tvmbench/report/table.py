@@ -54,7 +54,7 @@ def timings(result: Result) -> Iterator[Table | Text]:
         for row in rows:
             if row.schedules:
                 yield Text(f"{_network_and_batch(row)}: kernels {coverage(row.schedules)}")
-            if row.evaluator_stream_ms:
+            if row.evaluator_stream_ms or (row.evaluator_ms and row.mode == "train"):
                 yield Text(f"{name(row)} by time_evaluator: {_evaluated(row)}")
         yield from _remarks(rows, name)
         yield Text()
