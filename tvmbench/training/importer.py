@@ -1,7 +1,5 @@
 """Makes the `Network` of a training step. PyTorch gives the reference gradients, in float64."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,13 @@ from tvmbench.errors import InputError, gist
 from tvmbench.frontends import torch as inference
 from tvmbench.frontends import torch_export
 from tvmbench.frontends.network import Signature, TensorSpec, Training, save_sample
+from tvmbench.integers import ceil_div
 from tvmbench.training import method, tracing
 from tvmbench.training.layers import LAYERS_FILE, WEIGHTS_FILE
 from tvmbench.training.objective import Objective
 
-_FEW_KINKS = 1 << 20  # elements in the inputs
+_ENOUGH_INPUTS = 1 << 21  # elements, over all the runs that find PyTorch's own error
+_MOST_RUNS = 8
 
 
 class Importer(inference.Importer):
@@ -26,7 +26,6 @@ class Importer(inference.Importer):
         logits, inputs = self._outputs[0], self._sample()
         objective = Objective(self._opened, logits)
         obstacle = self._save_layers(inputs, logits, folder)
-        own = list(_float32_steps(objective, inputs))
         exact = _step(objective, inputs, torch.float64)
         loss, *gradients = outputs = [array.astype(np.float32) for array in exact.values()]
         if not all(np.isfinite(array).all() for array in outputs):
@@ -34,7 +33,7 @@ class Importer(inference.Importer):
         training = Training(
             logits=logits,
             learning_rate=method.learning_rate(float(loss), gradients),
-            own_error=max(accuracy.gradient_error(each, outputs) for each in own),
+            own_error=_own_error(objective, inputs, outputs),
             obstacle=obstacle,
         )
         signature = Signature(
@@ -74,20 +73,23 @@ class Importer(inference.Importer):
         return [sizes.get(tensor.data_ptr()) for tensor in self._tensors]
 
 
-def _float32_steps(objective: Objective, inputs: list[Any]) -> Iterator[list[np.ndarray]]:
-    """Most of their error comes from units that rounding moves across a kink.
+def _own_error(objective: Objective, inputs: list[Any], exact: list[np.ndarray]) -> float:
+    """PyTorch's in float32. Most of it comes from units that rounding moves across a kink.
 
-    In a small batch those are few, and the error is a matter of luck. So that gets each of
-    PyTorch's ways to sum.
+    In a small batch those are few, and one run's error is a matter of luck. So that takes the worst
+    of several, which round differently because their inputs differ in the last bit.
     """
-    yield list(_step(objective, inputs, torch.float32).values())
-    if sum(x.numel() for x in inputs) < _FEW_KINKS:
-        with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-            plain = _step(objective, inputs, torch.float32)
-        yield list(plain.values())
-        with suppress(InputError):  # a model that views its tensors in one order only
-            turned = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
-            yield list(_step(objective, turned, torch.float32).values())
+    runs = min(ceil_div(_ENOUGH_INPUTS, sum(x.numel() for x in inputs)), _MOST_RUNS)
+    generator = torch.Generator().manual_seed(0)
+
+    def nudged(x: Any) -> Any:
+        if not x.is_floating_point():
+            return x
+        return torch.nextafter(x, x * 2 * torch.randint(2, x.shape, generator=generator))
+
+    samples = (list(map(nudged, inputs)) if run else inputs for run in range(runs))
+    steps = (_step(objective, sample, torch.float32) for sample in samples)
+    return max(accuracy.gradient_error(list(step.values()), exact) for step in steps)
 
 
 def _step(objective: Objective, inputs: list[Any], dtype: Any) -> dict[str, np.ndarray]:
