@@ -22,6 +22,12 @@ def test_equal_engines_tie():
     assert sum(ties) >= 9
 
 
+def test_a_steady_difference_of_one_percent_may_be_the_processes_own():
+    steady = np.full((10, 20), 1.0)
+    assert statistics.ratio(1.01 * steady, steady).is_tie
+    assert not statistics.ratio(1.03 * steady, steady).is_tie
+
+
 def test_too_few_rounds_give_no_interval():
     assert statistics.ratio([[4.0]], [[2.0]]) == statistics.Ratio(value=2)
 

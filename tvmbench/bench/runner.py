@@ -1,5 +1,6 @@
 """One row's workers, and what they have measured."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from tvmbench.workers.worker import Worker
 _REWARM_MS = 20  # at the start of each turn, since the other engines have had the caches
 _OUTLASTS_CACHES_MS = 500
 _MOST_PHASES = 5  # in a turn
+_NOTICE = 0.005  # seconds for a worker to hear when its turn starts
 # The frameworks allocate every activation anew. Whether glibc keeps that memory between calls, or
 # has it paged in again, would otherwise depend on what the process happened to free as it loaded.
 KEEPING_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
@@ -84,10 +86,11 @@ class Runner:
         rewarm = min(ceil(_REWARM_MS / self.rough_ms), 20) * (self.rough_ms < _OUTLASTS_CACHES_MS)
         patience = self.rough_ms * (rewarm + samples) / 10  # a hundred times what it should take
         timeout = min(self._timeout, 60) + patience
-        if len(self._workers) > 1:  # processes have no barrier to meet at after that
+        start = 0.0
+        if len(self._workers) > 1:  # they have no barrier to meet at after warming up
             self._tell("turn", rewarm, 0, timeout=timeout)
-            rewarm = 0
-        self._spans.append(np.array(self._ask("turn", rewarm, samples, timeout=timeout)))
+            rewarm, start = 0, time.monotonic() + _NOTICE * len(self._workers)
+        self._spans.append(np.array(self._ask("turn", rewarm, samples, start, timeout=timeout)))
         if self.entry.family == TVM:
             self._evaluated.append(self._ask("evaluate", samples, timeout=timeout))
         if self._job.mode == "train":
@@ -119,11 +122,11 @@ class Runner:
         if self._phases:
             row.forward_ms, row.backward_ms = np.median(self._phases, axis=0).tolist()
 
-    def _ask(self, method: str, *arguments: int, timeout: float) -> list[Any]:
+    def _ask(self, method: str, *arguments: float, timeout: float) -> list[Any]:
         """Each stream's answer."""
         return list(chain.from_iterable(self._tell(method, *arguments, timeout=timeout)))
 
-    def _tell(self, method: str, *arguments: int, timeout: float) -> list[Any]:
+    def _tell(self, method: str, *arguments: float, timeout: float) -> list[Any]:
         """Each worker's answer. They are all called at once."""
 
         def call(worker: AnyWorker) -> Any:

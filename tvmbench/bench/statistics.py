@@ -7,6 +7,9 @@ from pydantic import BaseModel
 
 _CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 4  # for an interval
+# Two processes of one engine differ by so much for as long as they live, with where their memory
+# lies. No resampling of one pair shows that.
+_BETWEEN_PROCESSES = 1.02
 _NOISY_SPREAD, _NOISY_MEAN = 0.05, 1.1
 
 
@@ -33,18 +36,23 @@ def ratio(slow: Sequence[Sequence[float]], fast: Sequence[Sequence[float]]) -> R
     every_round = list(range(len(slow)))
     if len(every_round) < _FEWEST_ROUNDS:
         return Ratio(value=of_medians(every_round))
-    from scipy.stats import bootstrap
+    from scipy.stats import bootstrap, norm, t
 
+    # On few rounds a percentile interval is too narrow, so it is expanded as Student's is.
+    count = len(every_round)
+    reach = (count / (count - 1)) ** 0.5 * t.ppf((1 + _CONFIDENCE) / 2, count - 1)
     low, high = bootstrap(
         [every_round],
         of_medians,
         n_resamples=999,
         vectorized=False,
-        confidence_level=_CONFIDENCE,
+        confidence_level=2 * norm.cdf(reach) - 1,
         method="percentile",
         rng=0,
     ).confidence_interval
-    return Ratio(value=of_medians(every_round), low=low, high=high)
+    return Ratio(
+        value=of_medians(every_round), low=low / _BETWEEN_PROCESSES, high=high * _BETWEEN_PROCESSES
+    )
 
 
 def spread(samples: Sequence[float]) -> float:

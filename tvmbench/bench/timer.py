@@ -93,7 +93,10 @@ class Timer:
         gc.freeze()  # a framework's objects make each collection take milliseconds
         return [stream.loaded for stream in self._streams]
 
-    def turn(self, warmup: int, samples: int) -> list[list[tuple[float, float]]]:
+    def turn(self, warmup: int, samples: int, start: float = 0) -> list[list[tuple[float, float]]]:
+        """Streams in processes of their own meet at `start`, on the monotonic clock."""
+        while time.monotonic() < start:
+            pass  # a sleep would end late
         return self._together(lambda stream: stream.calls(samples), warmup)
 
     def evaluate(self, samples: int) -> list[list[float]]:
