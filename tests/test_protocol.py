@@ -7,6 +7,7 @@ import textwrap
 from ast import literal_eval
 from dataclasses import dataclass
 
+import psutil
 import pytest
 from models import small_cnn
 from rich.console import Console
@@ -94,6 +95,13 @@ def test_an_engine_that_goes_wrong_spoils_only_its_row(engine, model):
     assert (wrong.status, wrong.rel_error, wrong.samples_ms) == ("wrong", 1, [])
     assert (healthy.status, len(healthy.samples_ms)) == ("ok", 10)
     assert "hangs, failed" in printed(table.comparison(result))
+
+
+def test_a_converter_ends_with_the_worker_that_started_it():
+    with Worker("test", "os") as worker:
+        child = psutil.Process(worker.call("spawnlp", os.P_NOWAIT, "sleep", "sleep", "60"))
+    psutil.wait_procs([child], timeout=5)
+    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.slow
