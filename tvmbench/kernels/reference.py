@@ -109,7 +109,9 @@ def _compute(
             return _convolve(conv, x, weights, inputs[2] if work.biased else np.zeros(1))
         case WeightGradient(conv=conv):
             taps, gradient = _taps(conv, _pad(x, conv.padding, 0)), inputs[1]
-            return np.vstack([np.tensordot(cells, gradient, [(0, 1, 2)] * 2) for cells in taps])
+            return np.vstack(
+                [np.tensordot(cells, gradient, ((0, 1, 2), (0, 1, 2))) for cells in taps]
+            )
         case _:
             assert_never(work)
 
