@@ -32,8 +32,8 @@ Source = Any  # a name or a path; or a live nn.Module, Keras model or tf.functio
 
 FIRST_NETWORKS = ("resnet-50", "mobilenet", "vgg-19", "inception_v3")
 
-_MODES = {"infer": "infer", "inference": "infer", "train": "train", "training": "train"}
-_DTYPES = {"float32": "float32", "fp32": "float32", "float16": "float16", "fp16": "float16"}
+MODES = {"infer": "infer", "inference": "infer", "train": "train", "training": "train"}
+DTYPES = {"float32": "float32", "fp32": "float32", "float16": "float16", "fp16": "float16"}
 
 
 class Options(TypedDict, total=False):
@@ -217,16 +217,16 @@ def _shapes(options: Options) -> Shapes:
 
 def _dtype(options: Options) -> str:
     name = options.get("dtype") or "float32"
-    if name.strip().lower() not in _DTYPES:
+    if name.strip().lower() not in DTYPES:
         raise InputError(f"There is no dtype {name!r}. Use float32 or float16.")
-    return _DTYPES[name.strip().lower()]
+    return DTYPES[name.strip().lower()]
 
 
 def mode_of(options: Options) -> str:
     name = options.get("mode") or "infer"
-    if name.strip().lower() not in _MODES:
+    if name.strip().lower() not in MODES:
         raise InputError(f"There is no mode {name!r}. Use infer or train.")
-    return _MODES[name.strip().lower()]
+    return MODES[name.strip().lower()]
 
 
 def _require_trainable(source: Origin) -> None:

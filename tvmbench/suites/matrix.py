@@ -12,7 +12,7 @@ from tvmbench import cache
 from tvmbench.devices import discovery
 from tvmbench.engines import engine
 from tvmbench.frontends.network import TensorSpec
-from tvmbench.settings import _DTYPES, _MODES, as_list
+from tvmbench.settings import DTYPES, MODES, as_list
 from tvmbench.suites.document import unknown
 from tvmbench.suites.sources import Source
 
@@ -64,8 +64,8 @@ class Matrix(Constants, frozen=True):
     networks: Several[str] = []
     engines: Several[Annotated[str, AfterValidator(lambda name: engine.find(name).name)]] = []
     targets: Several[Annotated[str, AfterValidator(discovery.target_named)]] = []
-    modes: Several[Annotated[str, _one_of("mode", _MODES)]] = ["infer"]
-    precisions: Several[Annotated[str, _one_of("precision", _DTYPES)]] = []
+    modes: Several[Annotated[str, _one_of("mode", MODES)]] = ["infer"]
+    precisions: Several[Annotated[str, _one_of("precision", DTYPES)]] = []
     batches: Several[Count] = []
     threads: Several[Count] = []
     streams: Several[Count] = [1]

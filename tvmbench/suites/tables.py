@@ -1,7 +1,5 @@
 """A suite's rows as CSV files, and as one table for the terminal."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
@@ -12,7 +10,7 @@ from rich.text import Text
 
 from tvmbench.bench.result import Result, Row
 from tvmbench.report.names import printable
-from tvmbench.report.records import _inert
+from tvmbench.report.records import spreadsheet
 from tvmbench.report.table import milliseconds
 from tvmbench.suites.dlbench import Experiment
 
@@ -29,7 +27,7 @@ _DLBENCH_HEADER = (
 
 def as_csv(rows: Iterable[Row]) -> str:
     columns = _HEADER.split(",")
-    return _csv([columns, *map(attrgetter(*columns), rows)])
+    return spreadsheet([columns, *map(attrgetter(*columns), rows)])
 
 
 def as_dlbench_csv(rows: Iterable[tuple[Experiment, Row]]) -> str:
@@ -45,14 +43,7 @@ def as_dlbench_csv(rows: Iterable[tuple[Experiment, Row]]) -> str:
         seconds = row.median_ms and float(f"{row.median_ms / 1e3:.6g}")
         training = row.batch, line.epoch_size, line.num_epoch, line.learning_rate
         lines.append([line.network, tool, *device, *training, seconds])
-    return _csv(lines)
-
-
-def _csv(lines: Iterable[Sequence[object]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([_inert(v) if isinstance(v, str) else v for v in line] for line in lines)
-    return text.getvalue()
+    return spreadsheet(lines)
 
 
 def overview(result: Result) -> Iterator[Table | Text]:
