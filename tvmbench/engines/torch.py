@@ -59,7 +59,7 @@ class Torch(Engine):
         return [tensor.to("cpu", copy=True).numpy() for tensor in named]
 
     def settle(self) -> None:
-        fastest = min(FORMATS, key=self._time_format)
+        fastest = min([*FORMATS] * 2, key=self._time_format)  # in turn, since machines drift
         self._use_format(fastest)
         self.description += f", {fastest}"
 
@@ -80,7 +80,7 @@ class Torch(Engine):
     def _time_format(self, name: str) -> float:
         try:
             self._use_format(name)
-            return min(timeit.repeat(self.run, number=1, repeat=5))
+            return min(timeit.repeat(self.run, number=1, repeat=3))
         except RuntimeError:  # a model that views its tensors in one order only
             return inf
 
