@@ -47,7 +47,10 @@ class Runner:
             yield
         except UnavailableError as error:
             self._retire("skipped", str(error))
-        except (WorkerError, InputError) as error:  # the import has accepted the input already
+        except (WorkerError, InputError) as error:
+            # An imported model has been accepted already. A compiled file's weights have not.
+            if isinstance(error, InputError) and self._job.network.origin is None:
+                raise
             self._retire("failed", str(error))
 
     def close(self) -> None:

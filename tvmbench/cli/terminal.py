@@ -65,7 +65,7 @@ def session(context: typer.Context) -> Iterator[Progress]:
         with live:
             yield _Display(console, live)
     except KeyboardInterrupt:
-        console.print("Stopped. What was finished is saved, and the next `tune` continues from it.")
+        console.print("Stopped. What was finished is saved, and `tune` and `suite` resume from it.")
         raise typer.Exit(_INTERRUPTED) from None
     except Exception as error:
         if context.params["debug"] or context.find_root().params["debug"]:
