@@ -1,5 +1,6 @@
 """PyTorch in eager mode or under CUDA graphs, in whichever memory format is faster."""
 
+import time
 import timeit
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -78,9 +79,11 @@ class Torch(Engine):
                 self._forward = _captured(self._eager)
 
     def _time_format(self, name: str) -> float:
+        # On a busy machine the wall clock would pick by luck. This thread works throughout a call.
+        clock = time.perf_counter if self._on_gpu else time.thread_time
         try:
             self._use_format(name)
-            return min(timeit.repeat(self.run, number=1, repeat=3))
+            return min(timeit.repeat(self.run, timer=clock, number=1, repeat=3))
         except RuntimeError:  # a model that views its tensors in one order only
             return inf
 
