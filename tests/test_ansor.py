@@ -33,7 +33,7 @@ TRACE = Trace(7, ((1, 2, 3), (0,), (-1,)))
 
 
 def traces(kernel, device, count=2):
-    return Evolution(device, count).propose(kernel, [])
+    return Evolution(device, 8).propose(kernel, [])[:count]
 
 
 def chosen(kernel, trace, device):

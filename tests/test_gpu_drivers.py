@@ -92,8 +92,9 @@ def test_hip_is_given_the_plan(use_rig, calls, tmp_path):
     seen, plan = calls(), saved.read(file).plan()
     assert {call["device"] for call in seen} == {1}
     kinds = "".join(call["call"][0] for call in seen)
-    launches = [call for call in seen if call["call"] == "launch"]
-    assert kinds.endswith("ww" + "l" * len(launches) + "srr")  # inputs, launches, wait, outputs
+    launches = [call for call in seen if call["call"] == "launch"][: kinds.count("l") // 2]
+    one_run = "l" * len(launches) + "s"  # the first is timed, and the second checked
+    assert kinds.endswith("ww" + 2 * one_run + "rr")  # inputs, launches and a wait, outputs
 
     sizes = {call["address"]: call["size"] for call in seen if call["call"] == "malloc"}
     filled = {call["address"] for call in seen if call["call"] == "write"}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
+import numpy as np
 from tvm.s_tir import meta_schedule as ms
 
 from tvmbench.devices.device import Device
@@ -23,6 +24,7 @@ class Evolution:
 
     def __init__(self, device: Device, batch: int) -> None:
         self._device, self._batch = device, batch
+        np.random.seed(0)  # until it has warmed up, the model guesses
         self._database = ms.database.MemoryDatabase()
         self._model = ms.cost_model.XGBModel(
             num_warmup_samples=_WARMUP, early_stopping_rounds=5, num_tuning_cores=1
