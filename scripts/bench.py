@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -24,39 +25,38 @@ from tvmbench.report.table import milliseconds
 from tvmbench.tuning.tuner import Tuned
 
 NETWORKS = ("resnet-18", "resnet-50", "mobilenet_v2", "vgg-16")
+CONVOLUTIONAL = (*NETWORKS, "squeezenet_v1.1", "densenet-121", "inception_v3")
 TRANSFORMERS = ("bert-base", "vit-b-16")
 SOFTWARE = {
     "opencl": ("resnet-50", "mobilenet_v2", "inception_v3"),
     "vulkan": ("squeezenet_v1.1", "resnet-18"),
 }
+CHART = Path(__file__).parent.parent / "docs/speedup.svg"
 COMMAND = Path(sys.executable).with_name("tvmbench")
 
 
 def speed(options: argparse.Namespace) -> None:
-    """Tune from nothing with the default budget, then compare with every engine."""
-    for threads in dict.fromkeys([cpu.find(None).threads, 1]):
-        tuned, compared = [], []
-        for network in NETWORKS:
-            tuned += tvmbench.tune(network, target="cpu", threads=threads, no_logs=True)
-            result = tvmbench.compare(
-                network, target="cpu", threads=threads, no_logs=True, logs=tuned[-1].log
-            )
-            compared.append(result.results)
-        print(f"### {cpu.find(threads)}\n")
-        _print_comparison(compared)
-        headings = ["Network", "No logs, ms", "Tuned, ms", "Ratio", "Trials", "Seconds"]
-        _table(headings, list(map(_tuning_line, tuned)))
-    print("; ".join(f"{ENGINES[row.engine].title} {row.version}" for row in compared[0]), "\n")
+    """With the shipped logs, beside every usual engine. It also draws the README's chart."""
+    results = [tvmbench.compare(network, target="cpu") for network in CONVOLUTIONAL]
+    _print_comparison([result.results for result in results])
+    print("; ".join(f"{ENGINES[r.engine].title} {r.version}" for r in results[0].results), "\n")
+    tvmbench.make_report([result.path for result in results]).save(CHART)
 
 
 def transformers(options: argparse.Namespace) -> None:
-    """As `speed`, on all cores, beside the engines that take these networks."""
-    compared, engines = [], ["tvm", "torch", "onnxruntime", "openvino"]
-    for network in TRANSFORMERS:
-        (tuned,) = tvmbench.tune(network, target="cpu", no_logs=True)
-        logs = {"no_logs": True, "logs": tuned.log}
-        compared.append(tvmbench.compare(network, target="cpu", engines=engines, **logs).results)
-    _print_comparison(compared)
+    """As `speed`, beside the engines that take these networks."""
+    engines = ["tvm", "torch", "onnxruntime", "openvino"]
+    results = (tvmbench.compare(network, target="cpu", engines=engines) for network in TRANSFORMERS)
+    _print_comparison([result.results for result in results])
+
+
+def tuning(options: argparse.Namespace) -> None:
+    """From nothing, with the default budget."""
+    for threads in dict.fromkeys([cpu.find(None).threads, 1]):
+        tuned = (tvmbench.tune(n, target="cpu", threads=threads, no_logs=True)[0] for n in NETWORKS)
+        print(f"### {cpu.find(threads)}\n")
+        headings = ["Network", "No logs, ms", "Tuned, ms", "Ratio", "Trials", "Seconds"]
+        _table(headings, list(map(_tuning_line, tuned)))
 
 
 def transfer(options: argparse.Namespace) -> None:
@@ -109,15 +109,15 @@ def _tuning_line(tuned: Tuned) -> list[object]:
 
 
 def _print_comparison(compared: Sequence[Sequence[Row]]) -> None:
-    if broken := [row for rows in compared for row in rows if row.status != "ok"]:
+    if broken := [row for rows in compared for row in rows if row.status in ("wrong", "failed")]:
         sys.exit(f"{broken[0].engine} on {broken[0].network}: {broken[0].reason}")
     lines, leads = [], []
     for ours, *others in compared:
-        leads.append(lead := min(others, key=lambda row: row.median_ms).tvm_speedup)
-        times = [milliseconds(row.median_ms) for row in (ours, *others)]
+        leads.append(lead := min(others, key=lambda row: row.median_ms or inf).tvm_speedup)
+        times = [milliseconds(row.median_ms) if row.median_ms else "" for row in (ours, *others)]
         lines.append([ours.network, *times, f"{lead.value:.2f}x ({lead.low:.2f}-{lead.high:.2f})"])
     by_engine = list(zip(*compared, strict=True))[1:]
-    ratios = [*([row.tvm_speedup for row in rows] for rows in by_engine), leads]
+    ratios = [*([row.tvm_speedup for row in rows if row.median_ms] for rows in by_engine), leads]
     means = [f"{geometric_mean(ratio.value for ratio in column):.2f}x" for column in ratios]
     titles = [ENGINES[row.engine].title for row in compared[0]]
     _table(["Network", *titles, "Over the fastest"], [*lines, ["TVM's speed-up", "", *means]])
@@ -235,7 +235,18 @@ def _table(headings: Sequence[str], lines: Sequence[Sequence[object]]) -> None:
 
 PARTS: dict[str, Callable[[argparse.Namespace], None]] = {
     part.__name__: part
-    for part in (speed, transformers, transfer, moved, logs, accuracy, commands, compiled, software)
+    for part in (
+        speed,
+        transformers,
+        tuning,
+        transfer,
+        moved,
+        logs,
+        accuracy,
+        commands,
+        compiled,
+        software,
+    )
 }
 
 

@@ -35,7 +35,7 @@ def agrees(model, path, x):
 
 def test_a_model_takes_arrays_and_tensors_and_refuses_the_rest(tmp_path):
     path = small_cnn(tmp_path / "a modèl.onnx", batch="N")
-    model, x = tvmbench.compile(path, batch=3), image(3)
+    model, x = tvmbench.compile(path, batch=3, no_logs=True), image(3)
     assert model.schedules == {"tuned": 0, "transferred": 0, "default": 3}
     for form in (x, np.asfortranarray(x), torch.from_numpy(x).clone(), x[::-1]):
         assert agrees(model, path, form)

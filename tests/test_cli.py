@@ -184,7 +184,8 @@ def test_an_engine_that_cannot_run_the_model_spoils_only_its_row(tmp_path):
 @pytest.mark.parametrize("target", ["cpu", "vulkan"])
 def test_profile_accounts_for_every_kernel(target, use_rig, tmp_path):
     use_rig(target)
-    profile = cli_json("profile", mixed_network(tmp_path / "model.onnx"), "--target", target)
+    path = mixed_network(tmp_path / "model.onnx")
+    profile = cli_json("profile", path, "--target", target, "--no-logs")
     kernels = {kernel["name"]: kernel for kernel in profile["kernels"]}
     assert sum(kernel["share"] for kernel in kernels.values()) == pytest.approx(1)
     assert min(profile[name] for name in ("latency_ms", "limit_gflops", "limit_gbps")) > 0

@@ -11,7 +11,7 @@ import numpy as np
 from tvmbench.engines import keras_forms, torch_layers
 from tvmbench.engines.engine import Job, UnavailableError
 from tvmbench.engines.torch_layers import Layer
-from tvmbench.frontends.tensorflow_sources import _seed
+from tvmbench.frontends.tensorflow_sources import seed_weights
 
 # Where these halve an image, Keras pads its end and PyTorch its start. With the image and every
 # window mirrored, the two compute the same.
@@ -85,7 +85,7 @@ def native_model(job: Job) -> Native:
         weighted = [layer for layer in native.model.layers if layer.weights]
         _copy(native, list(zip(layers, weighted, strict=True)), state)
     else:
-        _seed(native.model, shape)
+        seed_weights(native.model, shape)
         native.note = (
             f"{native.title} differs from ours in its details. "
             "It has weights of its own, and is checked against Keras's eager outputs."

@@ -88,12 +88,12 @@ def _application(origin: Origin, shapes: Shapes) -> Opened:
     model = getattr(keras.applications, name)(**options)
     sample_shape = [axis or 224 for axis in model.inputs[0].shape[1:]]
     if not origin.pretrained:
-        _seed(model, sample_shape)
+        seed_weights(model, sample_shape)
     declared = Declared("input", "float32", tuple(model.inputs[0].shape), (1, *sample_shape))
     return Opened(of_model(model).call, [declared])
 
 
-def _seed(model: Any, sample_shape: Sequence[int]) -> None:
+def seed_weights(model: Any, sample_shape: Sequence[int]) -> None:
     """As `seeding` does for PyTorch: weights under which every layer shows in the outputs."""
     rng = np.random.default_rng(0)
 

@@ -122,7 +122,7 @@ def _line_of(document: Document, location: Location) -> int:
 def _value_at(content: Any, location: Location) -> Any:
     try:
         for part in location:
-            content = (as_list(content) if isinstance(part, int) else content)[part]
+            content = as_list(content)[part] if isinstance(part, int) else content[part]
     except LookupError:
         return None
     return content
