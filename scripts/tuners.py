@@ -77,7 +77,8 @@ def points(name: str, folder: Path) -> Iterator[Point]:
                 (history := History()).add(known)
                 loaded = executor.load(compiler.best_known(lowered, history).build)
                 loaded.verify()
-                yield Point(tuner, seconds, sum(not each.chosen for each in known), loaded)
+                own = [r for r in known if (r.template == "ansor") == (tuner == "ansor")]
+                yield Point(tuner, seconds, sum(not each.chosen for each in own), loaded)
     timeline = stock.timeline(folder / name)
     for seconds, trials in (timeline[len(timeline) * third // 3 - 1] for third in (1, 2, 3)):
         loaded = stock.AsOf(folder / name, trials)
@@ -100,10 +101,10 @@ def race(entrants: Sequence[Point]) -> None:
                 point.samples.append(1e3 * (time.perf_counter() - start))
 
 
-def candidates(name: str, folder: Path) -> dict[str, tuple[int, float]]:
-    """For each tuner: trials, and its best candidate's time over the default's.
+def candidates(name: str, folder: Path) -> dict[str, tuple[float, float]]:
+    """For each tuner, its best and its median candidate's time over the default's.
 
-    That is a geometric mean over the kernels, each given the trials that both `auto` and `random`
+    Each is a geometric mean over the kernels, each given the trials that both `auto` and `random`
     spent on it. Unlike a network's latency, it does not fall back on the default.
     """
     scores: dict[str, dict[object, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -125,7 +126,7 @@ def candidates(name: str, folder: Path) -> dict[str, tuple[int, float]]:
     found = {}
     for tuner in TUNERS:
         own = [times[: equal[work]] for work, times in scores[tuner].items() if work in equal]
-        found[tuner] = sum(map(len, own)), geometric_mean(map(min, own))
+        found[tuner] = geometric_mean(map(min, own)), geometric_mean(map(median, own))
     return found
 
 
@@ -155,8 +156,8 @@ def main() -> None:
     os.environ |= {"TVMBENCH_HOME": str(options.folder / "home"), "TVM_BIND_THREADS": "0"}
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     curves = {}
-    print("| Network | Tuner | Seconds | Trials a minute | ms | Best candidate |")
-    print("| --- | --- | ---: | ---: | ---: | ---: |")
+    print("| Network | Tuner | Seconds | Trials a minute | ms | Best candidate | Median one |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
     for name in NETWORKS:
         for tuner in TUNERS:
             tune(name, tuner, options.folder)
@@ -164,10 +165,10 @@ def main() -> None:
             command = [sys.executable, stock.__file__, name, options.folder / name]
             subprocess.run(command, check=True, stdout=sys.stderr)
         race(curves.setdefault(name, list(points(name, options.folder))))
-        best = {t: f"{r:.2f}x in {n}" for t, (n, r) in candidates(name, options.folder).items()}
+        best = {t: f"{a:.2f}x | {b:.2f}x" for t, (a, b) in candidates(name, options.folder).items()}
         for tuner, last in {point.tuner: point for point in curves[name]}.items():
             figures = f"{last.seconds:,.0f} | {60 * last.trials / last.seconds:.0f} | {last.ms:.2f}"
-            print(f"| {name} | {tuner} | {figures} | {best.get(tuner, '')} |", flush=True)
+            print(f"| {name} | {tuner} | {figures} | {best.get(tuner, '|')} |", flush=True)
     plot(curves, options.plot)
 
 
