@@ -26,6 +26,7 @@ def tvm(file, threads):
 
 
 def torch(file, threads, compiled=False):
+    os.environ["TORCHINDUCTOR_FREEZING"] = "1"
     import torch
     import torchvision
 
@@ -34,7 +35,7 @@ def torch(file, threads, compiled=False):
     model = torchvision.models.mobilenet_v2().eval().to(memory_format=torch.channels_last)
     x = torch.from_numpy(IMAGE).to(memory_format=torch.channels_last)
     if compiled:
-        model = torch.compile(model, options={"freezing": True})
+        model = torch.compile(model)
         return lambda: model(x)
     return torch.inference_mode()(lambda: model(x))
 
