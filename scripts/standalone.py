@@ -120,7 +120,7 @@ def main(name, file, threads):
                 start = time.perf_counter()
                 call()
                 times.append(1e3 * (time.perf_counter() - start))
-            time.sleep(0.1)  # until its threads have stopped spinning
+            time.sleep(0.5)  # until its threads have stopped spinning
             print(*times[3:], file=answers, flush=True)
 
 
