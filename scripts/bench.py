@@ -180,7 +180,6 @@ def commands(options: argparse.Namespace) -> None:
             (f"compile resnet-50 -o {home}/resnet.tvmb", "warm"),
             ("run resnet-50 --frontend tensorflow", "empty"),
             ("tune resnet-50 --no-logs --time 30s", "warm"),
-            ("compare", "warm, but for MNN's model"),
         ):
             seconds, peak = _seconds_and_peak([*arguments.split(), "--target", "cpu"])
             lines.append(
