@@ -345,19 +345,10 @@ class WeightGradient(OfConv):
         return f"{self.conv} weights"
 
 
-Workload = Annotated[
-    Conv
-    | Pool
-    | Dense
-    | BatchMatmul
-    | Scale
-    | Norm
-    | Attention
-    | Fused
-    | TrainedConv
-    | WeightGradient,
-    Field(discriminator="op"),
-]
+Templated = (
+    Conv | Pool | Dense | BatchMatmul | Scale | Norm | Attention | TrainedConv | WeightGradient
+)
+Workload = Annotated[Templated | Fused, Field(discriminator="op")]
 
 ActivationKind = Literal[
     "relu",

@@ -1,9 +1,9 @@
 """Ratios between engines with their uncertainty, noise, and throughput."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
 
 _CONFIDENCE = 0.95
 _FEWEST_ROUNDS = 4  # for an interval
@@ -13,7 +13,8 @@ _BETWEEN_PROCESSES = 1.02
 _NOISY_SPREAD, _NOISY_MEAN = 0.05, 1.1
 
 
-class Ratio(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class Ratio:
     value: float
     low: float | None = None
     high: float | None = None

@@ -19,6 +19,7 @@ from tvmbench.workloads import (
     Norm,
     Pool,
     Scale,
+    Templated,
     TrainedConv,
     WeightGradient,
 )
@@ -68,15 +69,7 @@ def _run_unscheduled(kernel: Kernel, inputs: Sequence[np.ndarray]) -> np.ndarray
 
 
 def _compute(
-    work: Conv
-    | Pool
-    | Dense
-    | BatchMatmul
-    | Scale
-    | Norm
-    | Attention
-    | TrainedConv
-    | WeightGradient,
+    work: Templated,
     inputs: Sequence[np.ndarray],
     constants: Sequence[np.ndarray],
 ) -> np.ndarray:

@@ -17,9 +17,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
+from tvmbench.bench.statistics import Ratio
 from tvmbench.engines.engine import ENGINES, TVM
 from tvmbench.report import names
-from tvmbench.report.entries import Entry, Speedup
+from tvmbench.report.entries import Entry
 from tvmbench.report.scaling import Sweep
 from tvmbench.report.speedups import Panel
 
@@ -99,7 +100,7 @@ def speedup(panel: Panel, titled: bool = False) -> str:
                 for offset, network in zip(offsets, networks, strict=False)
                 if network in column
             ]
-            bars += [(top + offsets[-1], Speedup(panel.mean(name)), False)] * with_mean
+            bars += [(top + offsets[-1], Ratio(panel.mean(name)), False)] * with_mean
             scale = (pitch - 64) / whole
             _bars(axes, x, scale, whole, bars)
             axes.plot([x + scale] * 2, [top, top + depth], color=_INK, lw=0.8, dashes=(3, 3))
@@ -113,7 +114,7 @@ def speedup(panel: Panel, titled: bool = False) -> str:
 
 
 def _bars(
-    axes: Axes, x: float, scale: float, whole: float, bars: Sequence[tuple[float, Speedup, bool]]
+    axes: Axes, x: float, scale: float, whole: float, bars: Sequence[tuple[float, Ratio, bool]]
 ) -> None:
     """Each has its height on the chart, its speed-up, and whether it gets a star."""
     outlines, colours, whiskers = [], [], []

@@ -10,6 +10,8 @@ from typing import Annotated, Self, TypeVar
 import msgspec
 import numpy as np
 
+from tvmbench.bench.statistics import Ratio
+
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 31)]
 Key = TypeVar("Key", bound=Hashable)
@@ -43,16 +45,6 @@ class Times(msgspec.Struct, gc=False):
         deviations = samples - mean
         std = sqrt(deviations.dot(deviations) / count)
         return cls(median or middle, mean, std, (high - low) / 2 / middle, least, p90, p99, most)
-
-
-class Speedup(msgspec.Struct, gc=False):
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    @property
-    def is_tie(self) -> bool:
-        return self.low is not None and self.high is not None and self.low <= 1 <= self.high
 
 
 class Change(msgspec.Struct, gc=False):
@@ -102,7 +94,7 @@ class Recorded(msgspec.Struct, kw_only=True, gc=False):
     peak_memory_mb: Amount | None = None
     noisy: bool = False
     rel_error: float | None = None
-    tvm_speedup: Speedup | None = None
+    tvm_speedup: Ratio | None = None
 
 
 class Entry(Recorded, kw_only=True, gc=False):

@@ -8,9 +8,10 @@ from operator import attrgetter
 
 import msgspec
 
+from tvmbench.bench.statistics import Ratio
 from tvmbench.report import names
 from tvmbench.report.baseline import Comparison
-from tvmbench.report.entries import CONDITIONS, Change, Entry, Speedup, Times, Unreadable
+from tvmbench.report.entries import CONDITIONS, Change, Entry, Times, Unreadable
 
 _WHAT = ("engine", "version", "variant", "target", "cudnn", *CONDITIONS, "status", "reason")
 _OTHERS = (
@@ -64,15 +65,15 @@ def _values(entry: Entry) -> tuple[object, ...]:
         *_parts(entry.total, Times),
         *_phase(entry, entry.forward),
         *_phase(entry, entry.backward),
-        *_parts(entry.tvm_speedup, Speedup),
+        *_parts(entry.tvm_speedup, Ratio),
         *_parts(entry.change, Change),
         *_others(entry),
         entry.time and entry.time.isoformat(),
     )
 
 
-def _parts(value: msgspec.Struct | None, kind: type[msgspec.Struct]) -> tuple[object, ...]:
-    return msgspec.structs.astuple(value) if value else (None,) * len(kind.__struct_fields__)
+def _parts(value: object, kind: type[Times | Ratio | Change]) -> tuple[object, ...]:
+    return tuple(getattr(value, field, None) for field in kind.__match_args__)
 
 
 def _phase(entry: Entry, times: Times | None) -> tuple[float | None, float | None]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from math import isclose
 from statistics import geometric_mean
 
+from tvmbench.bench.statistics import Ratio
 from tvmbench.engines.engine import TVM
 from tvmbench.report import names
 from tvmbench.report.entries import (
     CONDITIONS,
     Entry,
-    Speedup,
     experiment,
     grouped,
     libraries,
@@ -26,7 +26,7 @@ class Panel:
 
     title: str
     setting: str
-    columns: dict[str, dict[str, Speedup]]
+    columns: dict[str, dict[str, Ratio]]
     of_tvm: bool
     noted: Collection[tuple[str, str]] = ()  # the columns and networks whose rows have a note
 
@@ -57,7 +57,7 @@ def pair_with_tvm(entries: Sequence[Entry]) -> None:
             if tvm := beside.get((entry.file, key)) or anywhere.get(key):
                 value = entry.ms / tvm.ms
                 holds = saved and isclose(saved.value, value, rel_tol=1e-3)
-                entry.tvm_speedup = saved if holds else Speedup(value)
+                entry.tvm_speedup = saved if holds else Ratio(value)
 
 
 def panels(entries: Sequence[Entry]) -> list[Panel]:
@@ -71,7 +71,7 @@ def panels(entries: Sequence[Entry]) -> list[Panel]:
 
 def _of_tvm(entries: Sequence[Entry]) -> Iterator[Panel]:
     for rows in grouped(entries, _setting).values():
-        columns: dict[str, dict[str, Speedup]] = {}
+        columns: dict[str, dict[str, Ratio]] = {}
         noted = set()
         for entry, label in zip(rows, _labels(rows), strict=True):
             assert entry.tvm_speedup
@@ -97,7 +97,7 @@ def _of_devices(entries: Sequence[Entry]) -> Iterator[Panel]:
         slowest = max(best, key=lambda device: geometric_mean(best[device].values()))
         reference = best.pop(slowest)
         columns = {
-            device: {n: Speedup(reference[n] / ms) for n, ms in times.items() if n in reference}
+            device: {n: Ratio(reference[n] / ms) for n, ms in times.items() if n in reference}
             for device, times in best.items()
         }
         if columns := {device: column for device, column in columns.items() if column}:
@@ -105,7 +105,7 @@ def _of_devices(entries: Sequence[Entry]) -> Iterator[Panel]:
             yield Panel(f"Speed-up over {slowest}", about, _fullest(columns), of_tvm=False)
 
 
-def _fullest(columns: dict[str, dict[str, Speedup]]) -> dict[str, dict[str, Speedup]]:
+def _fullest(columns: dict[str, dict[str, Ratio]]) -> dict[str, dict[str, Ratio]]:
     """As many as fit a chart, in order of their speed-up."""
     kept = sorted(columns, key=lambda name: -len(columns[name]))[:_MOST_COLUMNS]
     kept.sort(key=lambda name: -geometric_mean([each.value for each in columns[name].values()]))
