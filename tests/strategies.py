@@ -146,6 +146,32 @@ WORKLOADS |= {
 }
 
 
+@st.composite
+def paired_convs(draw):
+    """Channels first, they are few and the window is large."""
+    planar = draw(st.booleans())
+    window = draw(windows(pairs(3, 7) if planar else None))
+    count = draw(sizes(3, 5) if planar else wide)
+    return Conv(channels=count, filters=draw(wide), planar=planar, **window)
+
+
+@st.composite
+def strided_convs(draw):
+    window = {**draw(windows(pairs(7, 11), steps=1)), "stride": draw(pairs(2, 3))}
+    return Conv(
+        channels=draw(sizes(2, 20)), filters=draw(wide), planar=draw(st.booleans()), **window
+    )
+
+
+wide = channels.map(lambda count: 23 + count)
+WORKLOADS |= {  # which only the CPU has
+    "paired": paired_convs() | st.builds(Dense, rows=sizes(6, 70), depth=wide, columns=wide),
+    "paired_winograd": strided_convs()
+    | winograd_convs().map(lambda c: replace(c, channels=c.channels + 15, filters=c.filters + 15)),
+    "winograd": winograd_convs() | strided_convs(),
+}
+
+
 def trained(convs):
     ops = st.sampled_from(["conv2d_forward", "conv2d_backward"])
     return st.builds(TrainedConv, op=ops, conv=convs, biased=st.booleans())
@@ -168,6 +194,8 @@ WORKLOADS |= TRAINING_WORKLOADS
 def cases(draw, template, devices):
     """A kernel, a schedule of this template for it, and the device."""
     work, device = draw(WORKLOADS[template]), draw(devices)
+    if template.startswith("paired"):
+        device = replace(device, adders=draw(sizes(1, 2)))
     if (
         device.half
         and template not in ("gpu_winograd", *TRAINING_WORKLOADS)

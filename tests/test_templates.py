@@ -91,6 +91,7 @@ EXAMPLES |= {
     f"trained_{name}": TrainedConv(op="conv2d_forward", conv=EXAMPLES[name], biased=True)
     for name in ("direct", "winograd", "depthwise")
 }
+EXAMPLES |= {"paired": EXAMPLES["direct"], "paired_winograd": EXAMPLES["winograd"]}
 EXAMPLES |= {f"{n}_gradient": WeightGradient(conv=EXAMPLES[n]) for n in ("direct", "winograd")}
 X86_64, AARCH64 = 62, 183  # ELF machine numbers
 
@@ -100,7 +101,7 @@ X86_64, AARCH64 = 62, 183  # ELF machine numbers
     ("isa", "machine"), [("avx512", X86_64), ("avx2", X86_64), ("neon", AARCH64)]
 )
 def test_template_builds_for_every_instruction_set(template, isa, machine):
-    cpu, work = Cpu(name="test", isa=isa, threads=2), EXAMPLES[template]
+    cpu, work = Cpu(name="test", isa=isa, threads=2, adders=1), EXAMPLES[template]
     schedule = next(s for s in catalog.ranked(work, cpu) if s.template == template)
     built = build(Kernel(work, Tail(True, Activation("relu"))), schedule, cpu)
     assert built.code[:4] == b"\x7fELF"
@@ -143,6 +144,50 @@ def test_pieces_cover_their_axis_evenly(total, most, unit, multiple):
     assert sum(found) == total
     assert 0 < min(found) <= max(found) <= pieces.largest <= most * unit
     assert all(size >= pieces.largest - unit for size in found[:-1])
+
+
+def paired_product(x, weights, cpu):
+    cpu = replace(cpu, adders=1)
+    work = Dense(rows=len(x), depth=x.shape[1], columns=len(weights))
+    schedule = next(s for s in catalog.ranked(work, cpu) if s.template == "paired")
+    built = build(Kernel(work), schedule, cpu)
+    packed = np.zeros(schedule.packed_size(work, cpu), np.float32)
+    schedule.pack_into(packed, work, cpu, [weights, np.zeros(len(weights), np.float32)])
+    y, scratch = np.zeros(work.output_shape, np.float32), np.zeros(built.scratch[0], np.uint8)
+    native.use_threads(cpu.threads)
+    native.link([built.code])[built.symbol](*map(native.tensor, (x, packed, y, scratch)))
+    return y
+
+
+@pytest.mark.parametrize("uneven", ["rows", "columns", "inputs", "outliers", "positive"])
+def test_pairs_are_exact_whatever_the_sizes(uneven, cpu):
+    rng = np.random.default_rng(0)
+    x, weights = rng.standard_normal((48, 1024)), rng.standard_normal((64, 1024))
+    units = 10 ** rng.uniform(-12, 12, 1024)
+    x, weights = {
+        "rows": (x * units[:48, None], weights),
+        "columns": (x, weights * units[:64, None]),
+        "inputs": (x * units**0.5, weights / units**0.5),
+        "outliers": (x * np.where(rng.random(x.shape) < 0.003, 1e4, 1), weights),
+        "positive": (abs(x) + 3, weights),
+    }[uneven]
+    x, weights = x.astype(np.float32), weights.astype(np.float32)
+    expected = x.astype(np.float64) @ weights.T
+    scale = np.outer(*(np.linalg.norm(expected, axis=axis) for axis in (1, 0)))
+    scale /= np.linalg.norm(expected)
+    assert (abs(paired_product(x, weights, cpu) - expected) < 3e-5 * scale).all()
+
+
+def test_pairs_keep_zeros_and_keep_a_bad_row_to_itself(cpu):
+    rng = np.random.default_rng(0)
+    x, weights = (rng.standard_normal((rows, 50), np.float32) for rows in (24, 32))
+    x[0], weights[3], weights[:, 7] = 0, 0, 0
+    clean = paired_product(x, weights, cpu)
+    assert not clean[0].any() and not clean[:, 3].any()
+    x[1, 5], x[2, 6], x[4] = np.nan, np.inf, 1e25
+    spoilt = paired_product(x, weights, cpu)
+    assert not np.isfinite(spoilt[[1, 2, 4]]).any()
+    np.testing.assert_array_equal(*(np.delete(y, [1, 2, 4], axis=0) for y in (spoilt, clean)))
 
 
 def test_check_notices_a_kernel_that_writes_between_the_rows(cpu):

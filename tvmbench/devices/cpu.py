@@ -42,6 +42,7 @@ class Cpu:
     threads: int
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    adders: int = 0  # vector additions that a core can start in a cycle, beside its multiply-adds
 
     buffer_bytes = 1 << 62
     addresses_slices = True
@@ -96,7 +97,8 @@ def find(threads: int | None) -> Cpu:
         raise InputError(f"This {platform.machine()} CPU has neither SSE4.2 nor NEON.")
     caches = _cache_sizes()
     l1, l2 = caches.get("1", Cpu.l1_bytes), caches.get("2", Cpu.l2_bytes)
-    return Cpu(name=_chip_name(info), isa=supported[0], threads=threads, l1_bytes=l1, l2_bytes=l2)
+    core = {"l1_bytes": l1, "l2_bytes": l2, "adders": _adders(info, supported[0])}
+    return Cpu(name=_chip_name(info), isa=supported[0], threads=threads, **core)
 
 
 def usable_cpus(physical: bool = False) -> int:
@@ -124,6 +126,13 @@ def _chip_name(info: dict[str, str]) -> str:
     if "cpu family" in info:
         return f"{info['model name']} (family {info['cpu family']}, model {info['model']})"
     return f"Arm (implementer {info.get('CPU implementer')}, part {info.get('CPU part')})"
+
+
+def _adders(info: dict[str, str], isa: Isa) -> int:
+    """No flag tells. Earlier AMD cores have adders too, but too few registers to gain by them."""
+    if info.get("vendor_id") != "AuthenticAMD" or isa != "avx512":
+        return 0
+    return 1 if int(info["cpu family"]) <= 25 else 2
 
 
 def _cache_sizes() -> dict[str, int]:

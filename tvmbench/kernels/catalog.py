@@ -12,6 +12,8 @@ from tvmbench.kernels.cpu.attention import FusedAttention
 from tvmbench.kernels.cpu.batch_matmul import BatchProduct
 from tvmbench.kernels.cpu.direct import DenseLayer, Direct, Pointwise
 from tvmbench.kernels.cpu.norm import Normalising
+from tvmbench.kernels.cpu.paired import Paired
+from tvmbench.kernels.cpu.paired_winograd import PairedWinograd
 from tvmbench.kernels.cpu.scale import Scaling
 from tvmbench.kernels.cpu.window import Depthwise, Pooling
 from tvmbench.kernels.cpu.winograd import Winograd
@@ -24,7 +26,9 @@ _BY_DEVICE: dict[type, tuple[type[Schedule], ...]] = {
     Cpu: (
         Direct,
         Pointwise,
+        Paired,
         Winograd,
+        PairedWinograd,
         Depthwise,
         DenseLayer,
         BatchProduct,

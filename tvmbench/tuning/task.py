@@ -129,7 +129,10 @@ def make_tasks(
                 task.space = tuple(s for s in ranked if s.rounding(work) <= rounding)
                 guesses = islice(transfer.guesses(work, device, history), _MOST_HINTS)
                 hints = (g.schedule for g in guesses if g.schedule in task.space)
-                task.hints = () if tuner == "random" else (*hints, task.space[0])
+                # The estimates compare schedules of one template better than they do templates.
+                first = {schedule.template: schedule for schedule in reversed(task.space)}
+                leaders = sorted(first.values(), key=task.space.index)
+                task.hints = () if tuner == "random" else (*hints, *leaders)
             _resume(task, history.trials(work, device), device)
     return list(tasks.values())
 

@@ -125,6 +125,12 @@ class Code(Writer):
         if size % lanes:
             yield size - size % lanes, size % lanes
 
+    def divmod(self, index: Expr, inner: int, outer: int) -> tuple[Expr, Expr]:
+        """Split an index that runs over `outer` times `inner`."""
+        if outer == 1:
+            return 0, index
+        return (index, 0) if inner == 1 else (self.let(index // inner), self.let(index % inner))
+
     def hot_loop(self, start: Expr, stop: Expr, name: str) -> Iterator[Expr]:
         """A loop in a function of its own, for code that needs every register.
 
@@ -142,11 +148,16 @@ class Code(Writer):
         self.emit(tirx.AllocBuffer(cell, _ON_STACK))
         return Register(self, cell)
 
+    @staticmethod
+    def shuffle(vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
+        """Those lanes of the vectors, counted through all of them."""
+        return tirx.Shuffle(list(vectors), list(lanes))
+
     def narrow(self, value: Expr, lanes: int, first: int = 0) -> Expr:
         """Some neighbouring lanes of a vector."""
         if lanes == self.lanes(value):
             return value
-        return tirx.Shuffle([value], list(range(first, first + lanes)))
+        return self.shuffle([value], range(first, first + lanes))
 
     def widen(self, value: Expr, lanes: int, filler: float = 0.0) -> Expr:
         """With `filler` in the lanes that it lacks."""
@@ -154,11 +165,11 @@ class Code(Writer):
         if own == lanes:
             return value
         padded = [self.let(value), self.constant(filler, lanes - own)]
-        return tirx.Shuffle(padded, list(range(lanes)))
+        return self.shuffle(padded, range(lanes))
 
-    def fold(self, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
-        """Combine all lanes, whose number is a power of two, into a scalar."""
-        while (half := self.lanes(vector) // 2) > 0:
+    def fold(self, vector: Expr, combine: Callable[[Expr, Expr], Expr], lanes: int = 1) -> Expr:
+        """Combine the halves of a vector, until it has so many lanes."""
+        while (half := self.lanes(vector) // 2) >= lanes:
             vector = self.let(vector)
             vector = combine(self.narrow(vector, half), self.narrow(vector, half, first=half))
         return self.let(vector)
@@ -172,7 +183,7 @@ class Code(Writer):
         zips = [[i // 2 + i % 2 * lanes + start for i in range(lanes)] for start in (0, half)]
         for _ in range(half.bit_length()):
             pairs = [[self.let(vectors[i]), self.let(vectors[i + half])] for i in range(half)]
-            vectors = [tirx.Shuffle(pair, order) for pair in pairs for order in zips]
+            vectors = [self.shuffle(pair, order) for pair in pairs for order in zips]
         return list(vectors)
 
     def exp2(self, value: Expr, bounded: bool = False) -> Expr:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import TYPE_CHECKING, Self
@@ -20,6 +19,7 @@ from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
+from tvmbench.kernels.cpu.reduction import as_lines, by_step, depth_of, walk, window_loops
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import NO_PADDING, Conv, Dense, Kernel, Workload
@@ -30,20 +30,7 @@ if TYPE_CHECKING:
 
 PREFETCH_WEIGHTS, PREFETCH_OUTPUT = 1, 2
 
-# For the estimate, in cycles:
-_LOOP = 1.5  # to enter a loop
-_OUTPUT_PREFETCH = 0.024  # for each float
-_SCATTER = 0.12  # for each float, in pieces of one cache line; half that when prefetched
-
-
-@lru_cache(maxsize=1024)
-def _as_lines(work: Conv | Dense) -> Conv:
-    """The same computation with lines as long as they can be."""
-    if isinstance(work, Dense):
-        return Conv(batch=1, height=1, width=work.rows, channels=work.depth, filters=work.columns)
-    if work.is_pointwise:
-        return _as_lines(Dense(rows=work.out_pixels, depth=work.channels, columns=work.filters))
-    return work
+_LOOP = 1.5  # cycles to enter a loop, for the estimate
 
 
 @dataclass(frozen=True)
@@ -65,8 +52,8 @@ class Direct(Schedule):
     def space(cls, work: Conv | Dense, cpu: Cpu) -> Iterator[Self]:
         if not cls.applies(work):
             return
-        conv = _as_lines(work)
-        channels, depth = conv.channels // conv.groups, _depth(conv)
+        conv = as_lines(work)
+        channels, depth = conv.channels // conv.groups, depth_of(conv)
         for rows, vectors in gemm.tile_shapes(conv.out_width, conv.filters // conv.groups, cpu):
             whole = cls(rows, vectors, 1, 1, 1, 0)._blocking(conv, cpu)
             panel_bytes = 4 * depth * vectors * cpu.lanes
@@ -97,51 +84,40 @@ class Direct(Schedule):
         return gemm.Blocking(tiles, panels, cpu.threads, self.panel_threads, self.block)
 
     def cost(self, work: Conv | Dense, cpu: Cpu) -> Cost:
-        conv = _as_lines(work)
+        conv = as_lines(work)
         blocking = self._blocking(conv, cpu)
         multiply = estimate.Product(
             blocking,
             rows=conv.out_pixels / blocking.tiles,
             width=_padded_filters(conv, cpu) * conv.groups / blocking.panels,
             runs=self.chunks,
-            steps=_depth(conv) // self.chunks,
+            steps=depth_of(conv) // self.chunks,
             pitch=conv.stride[1] * (1 if conv.planar else conv.channels),
             row_size=conv.channels * min(prod(conv.stride), prod(conv.kernel)),
             prefetch=bool(self.prefetch & PREFETCH_WEIGHTS),
         )
-        thread_width = blocking.thread_panels * multiply.width
-        inputs = multiply.thread_rows * multiply.row_size
-        outputs = multiply.thread_rows * thread_width
         window_rows = conv.kernel[0] * (conv.channels if conv.planar else 1)
         overhead = multiply.tiles * window_rows * _LOOP
-        overhead += outputs * _OUTPUT_PREFETCH * bool(self.prefetch & PREFETCH_OUTPUT)
-        overhead += inputs * estimate.FAR * (conv.padding != NO_PADDING)
-        # A panel's pieces of the output lie a pixel apart, which the hardware does not foresee.
-        scattered = outputs * estimate.missing(outputs, cpu.l2_bytes) * LINE / multiply.width
-        scattered *= (blocking.panels > 1) / (2 if self.prefetch & PREFETCH_OUTPUT else 1)
-        stalls = scattered * _SCATTER
-        stalls += estimate.exchange(blocking, inputs, outputs, thread_width)
-        around = Cost(0, overhead, far=(inputs + outputs) * estimate.FAR, stalls=stalls)
-        return multiply.cost(cpu) + around
+        if conv.padding != NO_PADDING:
+            overhead += multiply.thread_rows * multiply.row_size * estimate.FAR
+        ahead = bool(self.prefetch & PREFETCH_OUTPUT)
+        operands = estimate.operands(multiply, multiply.row_size, cpu, ahead)
+        return multiply.cost(cpu) + operands + Cost(0, overhead)
 
     def packed_size(self, work: Conv | Dense, cpu: Cpu) -> int:
-        conv = _as_lines(work)
+        conv = as_lines(work)
         filters = conv.groups * _padded_filters(conv, cpu)
-        return round_up(filters, LINE) + filters * _depth(conv)
+        return round_up(filters, LINE) + filters * depth_of(conv)
 
     def pack(
         self, work: Conv | Dense, cpu: Cpu, constants: Sequence[np.ndarray]
     ) -> Iterator[np.ndarray]:
         """The bias, then [group][panel][chunk][window row][window column][channel][filter]."""
-        conv = _as_lines(work)
+        conv = as_lines(work)
         weights, bias = constants
-        grouped = weights.reshape(
-            conv.groups, conv.filters // conv.groups, self.chunks, -1, *conv.kernel
-        )
-        order = (0, 2, 3, 4, 5, 1) if conv.planar else (0, 2, 4, 5, 3, 1)  # as in `_window`
         panels = self._panels(conv, cpu)
         yield gemm.pad_to(gemm.pad_to(bias.reshape(conv.groups, -1), cpu.lanes).ravel(), LINE)
-        for group in grouped.transpose(order):
+        for group in by_step(conv, weights, self.chunks):
             yield from gemm.pack_panels(group, panels)
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
@@ -152,11 +128,12 @@ class _Emitter:
     def __init__(self, knobs: Direct, code: Code, kernel: Kernel, cpu: Cpu) -> None:
         assert isinstance(kernel.work, Conv | Dense)
         self.knobs, self.code, self.cpu = knobs, code, cpu
-        self.conv = conv = _as_lines(kernel.work)
+        self.conv = conv = as_lines(kernel.work)
         self.pixels, self.panels = knobs._pixels(conv), knobs._panels(conv, cpu)
         self.blocking = knobs._blocking(conv, cpu)
         self.chunk_channels = conv.channels // conv.groups // knobs.chunks
         self.image = padded_image(code, conv, kernel.operand_pitches[0], cpu)
+        self.window = window_loops(conv, self.image, self.chunk_channels)
         self.output = Output.of(code, kernel)
 
     def emit(self) -> None:
@@ -166,7 +143,7 @@ class _Emitter:
             unfinished = code.own_scratch(block_size * (self.knobs.chunks > 1), thread)
             for block in blocking.each_block(code, thread):
                 for any_panel in blocking.each_panel(code, thread):
-                    group, panel = _divmod(code, any_panel, self.panels.count, self.conv.groups)
+                    group, panel = code.divmod(any_panel, self.panels.count, self.conv.groups)
                     column = code.let(self.panels.start(panel))
                     for width in self.panels.sizes(code, panel):
                         self._block_times_panel(block, group, column, width, unfinished)
@@ -176,10 +153,10 @@ class _Emitter:
     ) -> None:
         code, conv, knobs, image = self.code, self.conv, self.knobs, self.image
         group_filters, padded = _padded_filters(conv, self.cpu), round_up(width, self.cpu.lanes)
-        packed_column, steps = group * group_filters + column, _depth(conv) // knobs.chunks
+        packed_column, steps = group * group_filters + column, depth_of(conv) // knobs.chunks
         bias = code.weights + packed_column
         panel = code.weights + (
-            round_up(conv.groups * group_filters, LINE) + packed_column * _depth(conv)
+            round_up(conv.groups * group_filters, LINE) + packed_column * depth_of(conv)
         )
         pixel_step = conv.stride[1] * image.pixel
 
@@ -199,7 +176,7 @@ class _Emitter:
                         sums.load(*((bias, 0) if first else (saved, padded)))
                     for _ in code.when(is_last if knobs.prefetch & PREFETCH_OUTPUT else False):
                         sums.prefetch(target)
-                    for step, place in _walk(code, self._window(), corner):
+                    for step, place in walk(code, self.window, corner):
                         sums.add_product(place, pixel_step, weights(step))
                     for last in code.branch(is_last):
                         if last:
@@ -210,27 +187,12 @@ class _Emitter:
     def _locate(self, tile: Expr, channel: Expr) -> tuple[Expr, Expr, Pointer]:
         """A tile's place in its line, its first output pixel, and that pixel's window's corner."""
         code, conv, image = self.code, self.conv, self.image
-        line, piece = _divmod(code, tile, self.pixels.count, conv.batch * conv.out_height)
-        sample, y = _divmod(code, line, conv.out_height, conv.batch)
+        line, piece = code.divmod(tile, self.pixels.count, conv.batch * conv.out_height)
+        sample, y = code.divmod(line, conv.out_height, conv.batch)
         x = code.let(self.pixels.start(piece))
         top, left = y * conv.stride[0], x * conv.stride[1]
         corner = sample * image.sample + top * image.line + left * image.pixel
         return piece, line * conv.out_width + x, image.start + (corner + channel * image.channel)
-
-    def _window(self) -> list[tuple[int, int]]:
-        """The reduction's loops as (extent, stride), outermost first, merged where they can be."""
-        conv, image = self.conv, self.image
-        spatial = [
-            (conv.kernel[0], conv.dilation[0] * image.line),
-            (conv.kernel[1], conv.dilation[1] * image.pixel),
-        ]
-        across = [(self.chunk_channels, image.channel)]
-        loops: list[tuple[int, int]] = []
-        for extent, stride in across + spatial if conv.planar else spatial + across:
-            if loops and loops[-1][1] == extent * stride:
-                extent *= loops.pop()[0]
-            loops.append((extent, stride))
-        return loops
 
 
 @dataclass(frozen=True)
@@ -251,29 +213,6 @@ class DenseLayer(Direct):
         return isinstance(work, Dense)
 
 
-def _depth(conv: Conv) -> int:
-    return conv.channels // conv.groups * conv.kernel[0] * conv.kernel[1]
-
-
 def _padded_filters(conv: Conv, cpu: Cpu) -> int:
     """One group's."""
     return round_up(conv.filters // conv.groups, cpu.lanes)
-
-
-def _divmod(code: Code, index: Expr, inner: int, outer: int) -> tuple[Expr, Expr]:
-    """Split an index that runs over `outer` times `inner`."""
-    if outer == 1:
-        return 0, index
-    return (index, 0) if inner == 1 else (code.let(index // inner), code.let(index % inner))
-
-
-def _walk(
-    code: Code, loops: Sequence[tuple[int, int]], place: Pointer, step: Expr = 0
-) -> Iterator[tuple[Expr, Pointer]]:
-    """Yield the number of each step of a loop nest, and where in the image it is."""
-    if not loops:
-        yield step, place
-        return
-    (extent, stride), *inner = loops
-    for index in code.loop(extent, name="tap"):
-        yield from _walk(code, inner, place + index * stride, code.let(step * extent + index))

@@ -27,6 +27,8 @@ _LOAD = 0.052  # each load in the inner loop, besides its slot
 _PREFETCH = 0.017
 _SUM = 1.5  # starting and storing one register of a tile
 _TILE = 14.0
+_OUTPUT_PREFETCH = 0.024  # each float
+_SCATTER = 0.12  # each float, in pieces of one cache line; half that when prefetched
 _CONFLICT = 0.18  # each step of a row that finds its L1 set full
 
 _L1_SETS, _L1_WAYS = 64, 8
@@ -70,14 +72,14 @@ class Product:
     blocking: Blocking
     rows: float  # of a register tile
     width: float
-    runs: int  # of weights in one panel; a tile enters the registers once for each
+    runs: float  # of weights in one panel; a tile enters the registers once for each
     steps: int  # in one run
     pitch: int  # between a tile's rows in the left matrix
     row_size: float  # what one row of the left matrix adds to the data in cache
     prefetch: bool
 
     @property
-    def tiles(self) -> int:
+    def tiles(self) -> float:
         """The register tiles that the busiest thread computes."""
         return self.blocking.thread_tiles * self.blocking.thread_panels * self.runs
 
@@ -85,9 +87,10 @@ class Product:
     def thread_rows(self) -> float:
         return self.blocking.thread_tiles * self.rows
 
-    def cost(self, cpu: Cpu) -> Cost:
+    def cost(self, cpu: Cpu, step: float | None = None) -> Cost:
+        """`step` has the cycles of a register tile's step, if that is not the plain one."""
         blocking, vectors = self.blocking, self.width / cpu.lanes
-        arithmetic = self.tiles * self.steps * step_cycles(self.rows, vectors)
+        arithmetic = self.tiles * self.steps * (step or step_cycles(self.rows, vectors))
 
         per_step = _CONFLICT * crowding(self.rows, self.pitch)
         per_step += (
@@ -121,6 +124,22 @@ class Product:
             far=rereads,
             stalls=waits * (1 if self.prefetch else _UNASKED),
         )
+
+
+def operands(multiply: Product, row_size: float, cpu: Cpu, prefetch_output: bool) -> Cost:
+    """Fetching a product's left matrix, whose rows have `row_size`, and storing its result."""
+    blocking = multiply.blocking
+    thread_width = blocking.thread_panels * multiply.width
+    inputs, outputs = multiply.thread_rows * row_size, multiply.thread_rows * thread_width
+    # A panel's pieces of the output lie a pixel apart, which the hardware does not foresee.
+    scattered = outputs * missing(outputs, cpu.l2_bytes) * LINE / multiply.width
+    scattered *= (blocking.panels > 1) / (2 if prefetch_output else 1)
+    return Cost(
+        arithmetic=0,
+        overhead=outputs * _OUTPUT_PREFETCH * prefetch_output,
+        far=(inputs + outputs) * FAR,
+        stalls=scattered * _SCATTER + exchange(blocking, inputs, outputs, thread_width),
+    )
 
 
 def exchange(blocking: Blocking, inputs: float, outputs: float, thread_width: float) -> float:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from tvmbench.kernels.cpu.tail import Output
     from tvmbench.kernels.writer import Expr
 
+    Reader = Callable[[Expr], Pointer]
+
 _MAX_ROWS = 14
 _MAX_VECTORS = 8
 _BAND = 16  # rows
@@ -79,7 +81,7 @@ class Run:
     steps: int
     width: int  # padded to whole vectors
 
-    def reader(self, tile: Expr, tiles: int, prefetch: bool) -> Callable[[Expr], Pointer]:
+    def reader(self, tile: Expr, tiles: int, prefetch: bool) -> Reader:
         """A function from a step to its row, for `tile` of a block's `tiles`.
 
         With `prefetch`, each step also asks for a little of the next run, so that all of it has

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from tvmbench.kernels import cook_toom
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.patches import Patches
-from tvmbench.workloads import Kernel
 
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Pointer
@@ -20,8 +19,10 @@ class Transformer:
     """Each transform goes along one axis into `halfway`, and from there along the other."""
 
     code: Code
-    kernel: Kernel
     patches: Patches
+    image: Pointer
+    pitch: int
+    output: Output
     halfway: Pointer
     lanes: int
 
@@ -29,8 +30,8 @@ class Transformer:
         code, patches, conv = self.code, self.patches, self.patches.conv
         sample, y, x = patches.locate(code, patch)
         top, left = code.let(y - conv.padding[0]), code.let(x - conv.padding[1])
-        height, pitch = patches.in_height, self.kernel.operand_pitches[0]
-        corner = code.inputs[0] + ((sample * conv.height + top) * conv.width + left) * pitch
+        height, pitch = patches.in_height, self.pitch
+        corner = self.image + ((sample * conv.height + top) * conv.width + left) * pitch
 
         for channel, lanes in code.vectors(conv.channels, self.lanes):
             for row in code.loop(height, name="row"):
@@ -47,7 +48,7 @@ class Transformer:
 
     def _load_row(self, line: Pointer, y: Expr, left: Expr, lanes: int) -> list[Expr]:
         """One row of a patch, with zeros outside the image. Most rows need only one test."""
-        code, conv, pitch = self.code, self.patches.conv, self.kernel.operand_pitches[0]
+        code, conv, pitch = self.code, self.patches.conv, self.pitch
         cells = [code.register(lanes) for _ in range(self.patches.in_width)]
 
         def inside(first: int, last: int) -> Expr:
@@ -88,7 +89,7 @@ class Transformer:
     def _store_row(self, results: list[Expr], pixel: Expr, x: Expr, filter_: Expr) -> None:
         """Store what lies inside the output: its last patch and last vector may be partial."""
         code, conv = self.code, self.patches.conv
-        target = Output.of(code, self.kernel).at(pixel, filter_)
+        target = self.output.at(pixel, filter_)
         always_inside = (conv.out_width - 1) % self.patches.width + 1
         rest = conv.filters % self.lanes
         for full in code.branch(filter_ < conv.filters - rest if rest else True):

@@ -114,6 +114,11 @@ class TrainedWinograd(_Trained, Winograd):
     template = "trained_winograd"
     usual = Winograd
 
+    @classmethod
+    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Schedule]:
+        if conv.stride == (1, 1):
+            yield from Winograd.space(conv, cpu)
+
     def _pack(
         self, code: Code, conv: Conv, cpu: Cpu, source: Pointer, pitch: int, target: Pointer
     ) -> None:

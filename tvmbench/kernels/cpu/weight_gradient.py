@@ -292,6 +292,8 @@ class WinogradGradient(_Sum):
         part_size = patches.points * sums_point
         partial = code.shared_scratch(blocking.tile_threads * part_size)
 
+        image, output = (code.inputs[0], kernel.operand_pitches[0]), Output.of(code, kernel)
+
         def multiply(point: Expr, steps: Expr, is_first: Expr) -> None:
             of_point = partial + (thread // self.panel_threads * part_size + point * sums_point)
             for number, column, width in _own_panels(code, panels, blocking, thread):
@@ -306,7 +308,7 @@ class WinogradGradient(_Sum):
                 code.own_scratch(patches.points * size, thread)
                 for size in (cpu.lanes, left_point, right_point)
             )
-            transformer = Transformer(code, kernel, patches, halfway, cpu.lanes)
+            transformer = Transformer(code, patches, *image, output, halfway, cpu.lanes)
             for block in blocking.each_block(code, thread):
                 for patch in code.hot_loop(*block, name="patch"):
                     step = code.let(patch - block.first)
@@ -314,13 +316,15 @@ class WinogradGradient(_Sum):
                     for number, column, width in _own_panels(code, panels, blocking, thread):
                         target = right + (number * panel_size + step * round_up(width, cpu.lanes))
                         for offset, lanes in code.vectors(width, cpu.lanes):
-                            points = _gradient_points(transformer, patch, column + offset, lanes)
+                            points = _gradient_points(
+                                transformer, kernel, patch, column + offset, lanes
+                            )
                             for point, value in enumerate(points):
                                 target.store(point * right_point + offset, value)
                 for point in code.loop(patches.points, name="point"):
                     multiply(point, block.stop - block.first, _is_first(blocking, thread, block))
 
-        output, back = Output.of(code, kernel), (patches.down.weights.T, patches.across.weights.T)
+        back = patches.down.weights.T, patches.across.weights.T
         for channel, column, width in gemm.each_panel_row(code, cpu, channels, panels):
             first = partial + (column * channels + channel * round_up(width, cpu.lanes))
             for offset, lanes in code.vectors(width, cpu.lanes):
@@ -332,9 +336,11 @@ class WinogradGradient(_Sum):
                     output.store(tap * channels + channel, column + offset, value, lanes)
 
 
-def _gradient_points(of: Transformer, patch: Expr, filter_: Expr, lanes: int) -> list[Expr]:
+def _gradient_points(
+    of: Transformer, kernel: Kernel, patch: Expr, filter_: Expr, lanes: int
+) -> list[Expr]:
     """The output transform, transposed. Cells past the output's edge count as zeros."""
-    code, patches, conv, pitch = of.code, of.patches, of.patches.conv, of.kernel.operand_pitches[1]
+    code, patches, conv, pitch = of.code, of.patches, of.patches.conv, kernel.operand_pitches[1]
     sample, y, x = patches.locate(code, patch)
     corner = code.inputs[1] + (
         ((sample * conv.out_height + y) * conv.out_width + x) * pitch + filter_

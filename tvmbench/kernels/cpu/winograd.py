@@ -1,4 +1,4 @@
-"""Winograd convolution, for stride-1 windows of up to seven taps along each axis.
+"""Winograd convolution, for windows of up to seven taps along each axis.
 
 The output is cut into patches. A thread takes a block of patches through all three stages while
 they are in its cache: the input transform, one matrix product for each point of the transformed
@@ -17,15 +17,19 @@ import numpy as np
 from tvmbench.devices.cpu import Cpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels import cook_toom
-from tvmbench.kernels.cpu import estimate, gemm
+from tvmbench.kernels.cpu import estimate, gemm, phases
 from tvmbench.kernels.cpu.patches import Transformer
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
+from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.patches import Patches, suits_winograd
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import Conv, Kernel, Workload, itemsize
 
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Pointer
+    from tvmbench.kernels.writer import Expr
+
+_MOST_PATCHES = 160  # in a block
 
 # For the estimate, in cycles for one vector of one point:
 _TRANSFORM_IN = 6.5
@@ -41,26 +45,31 @@ class Winograd(Schedule):
     patch_height: int
     patch_width: int
     rows: int  # patches in a register tile
-    vectors: int  # its width
+    vectors: int  # a panel's width
     panel_threads: int  # each of them transforms the input for itself, and none waits for another
     block: int
     prefetch: int  # whether to fetch the weights ahead
 
     @classmethod
     def space(cls, work: Workload, cpu: Cpu) -> Iterator[Self]:
-        if not (isinstance(work, Conv) and suits_winograd(work)):
+        if not (isinstance(work, Conv) and suits_winograd(conv := phases.merged(work))):
             return
-        for height, width in patch_shapes(work):
-            patches = Patches(work, height, width)
-            for rows, vectors in gemm.tile_shapes(patches.count, work.filters, cpu):
+        for height, width in patch_shapes(conv):
+            patches = Patches(conv, height, width)
+            for rows, vectors in cls._tile_shapes(patches, cpu):
                 whole = cls(height, width, rows, vectors, 1, 1, 0)._blocking(patches, cpu)
                 for split in gemm.thread_splits(whole.tiles, whole.panels, cpu.threads):
                     tiles = ceil_div(whole.tiles, cpu.threads // split)
-                    for block, prefetch in product(gemm.block_sizes(tiles, 160 // rows), (0, 1)):
+                    blocks = gemm.block_sizes(tiles, _MOST_PATCHES // rows)
+                    for block, prefetch in product(blocks, (0, 1)):
                         yield cls(height, width, rows, vectors, split, block, prefetch)
 
+    @classmethod
+    def _tile_shapes(cls, patches: Patches, cpu: Cpu) -> list[tuple[int, int]]:
+        return gemm.tile_shapes(patches.count, patches.conv.filters, cpu)
+
     def _patches(self, conv: Conv) -> Patches:
-        return Patches(conv, self.patch_height, self.patch_width)
+        return Patches(phases.merged(conv), self.patch_height, self.patch_width)
 
     def _tiles(self, patches: Patches, cpu: Cpu) -> Pieces:
         return Pieces.of_at_most(patches.count, self.rows, 1, cpu.threads // self.panel_threads)
@@ -80,97 +89,139 @@ class Winograd(Schedule):
 
     def cost(self, work: Conv, cpu: Cpu) -> Cost:
         patches = self._patches(work)
-        blocking = self._blocking(patches, cpu)
-        width = round_up(work.filters, cpu.lanes) / blocking.panels
+        conv, blocking = patches.conv, self._blocking(patches, cpu)
+        width = round_up(conv.filters, cpu.lanes) / blocking.panels
         multiply = estimate.Product(
             blocking,
             rows=patches.count / blocking.tiles,
             width=width,
             runs=patches.points,
-            steps=work.channels,
-            pitch=odd_lines(work.channels),
-            row_size=patches.points * (work.channels + width),
+            steps=conv.channels,
+            pitch=odd_lines(conv.channels),
+            row_size=patches.points * (conv.channels + width),
             prefetch=bool(self.prefetch),
         )
         thread_width = blocking.thread_panels * width
         block = multiply.thread_rows * multiply.row_size / blocking.blocks
         extra = _TRANSFORM_MISS * estimate.missing(block, cpu.l2_bytes)
-        per_point = work.channels * (_TRANSFORM_IN + extra) + thread_width * (
+        per_point = conv.channels * (_TRANSFORM_IN + extra) + thread_width * (
             _TRANSFORM_OUT + extra
         )
         transforms = multiply.thread_rows * patches.points * per_point / cpu.lanes
-        pixels = work.out_pixels / blocking.tile_threads
+        pixels = conv.out_pixels / blocking.tile_threads
+        transforms += pixels * conv.channels * (conv != work)  # the merged image
         exchange = estimate.exchange(
-            blocking, pixels * work.channels, pixels * thread_width, thread_width
+            blocking, pixels * conv.channels, pixels * thread_width, thread_width
         )
-        return multiply.cost(cpu) + Cost(0, overhead=transforms, stalls=exchange)
+        return self._product_cost(multiply, cpu) + Cost(0, overhead=transforms, stalls=exchange)
+
+    def _product_cost(self, multiply: estimate.Product, cpu: Cpu) -> Cost:
+        return multiply.cost(cpu)
 
     def packed_size(self, work: Conv, cpu: Cpu) -> int:
-        filters = round_up(work.filters, cpu.lanes)
-        floats = round_up(filters, LINE) + filters * self._patches(work).points * work.channels
-        return floats * 4 // itemsize(work)
+        patches, filters = self._patches(work), round_up(work.filters, cpu.lanes)
+        point = self._point_size(patches.conv.channels, filters)
+        return (round_up(filters, LINE) + patches.points * point) * 4 // itemsize(work)
+
+    def _point_size(self, channels: int, filters: int) -> int:
+        return channels * filters
 
     def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        """The bias, then weights transformed in float64: [panel][point][channel][filter]."""
-        weights, bias = constants
-        both_axes = self._patches(work).weight_transform
-        taps = weights.transpose(2, 3, 1, 0).reshape(-1, work.channels, work.filters)
+        """The bias, then weights transformed in float64."""
+        (weights, bias), patches = constants, self._patches(work)
+        taps = phases.merged_weights(work, weights).transpose(2, 3, 1, 0)
+        taps, both_axes = taps.reshape(-1, *taps.shape[2:]), patches.weight_transform
+        panels = (
+            np.tensordot(both_axes, panel, 1).astype(np.float32)
+            for panel in gemm.pack_panels(taps, self._panels(work, cpu))
+        )
         yield gemm.pad_to(bias, LINE).view(work.dtype)
-        for panel in gemm.pack_panels(taps, self._panels(work, cpu)):
-            yield (both_axes @ panel.reshape(len(taps), -1)).astype(np.float32).view(work.dtype)
+        yield from (piece.view(work.dtype) for piece in self._arrange(panels, cpu))
+
+    def _arrange(self, panels: Iterator[np.ndarray], cpu: Cpu) -> Iterator[np.ndarray]:
+        """Each panel is [point][channel][filter]."""
+        return panels
 
     def emit(self, code: Code, kernel: Kernel, cpu: Cpu) -> None:
-        conv = kernel.work
-        assert isinstance(conv, Conv)
-        patches, panels = self._patches(conv), self._panels(conv, cpu)
-        tiles, blocking = self._tiles(patches, cpu), self._blocking(patches, cpu)
-        first_panel = code.weights + round_up(conv.filters, LINE)
+        Emitter(self, code, kernel, cpu).emit()
+
+
+class Emitter:
+    def __init__(self, knobs: Winograd, code: Code, kernel: Kernel, cpu: Cpu) -> None:
+        assert isinstance(kernel.work, Conv)
+        self.knobs, self.code, self.cpu = knobs, code, cpu
+        self.patches = patches = knobs._patches(kernel.work)
+        self.conv, self.blocking = patches.conv, knobs._blocking(patches, cpu)
+        self.tiles, self.panels = knobs._tiles(patches, cpu), knobs._panels(self.conv, cpu)
+        self.image = phases.merged_image(code, kernel.work, kernel.operand_pitches[0], cpu)
+        self.output = Output.of(code, kernel)
+        self.weights = code.weights + round_up(self.conv.filters, LINE)
 
         # Both buffers are [point][patch][channel]. Odd counts of cache lines between patches and
         # between points keep them from falling into the same few cache sets.
-        block_patches = blocking.block_tiles * tiles.largest
-        in_patch, out_patch = odd_lines(conv.channels), panels.largest
-        in_point, out_point = (odd_lines(block_patches * size) for size in (in_patch, out_patch))
+        block_patches = self.blocking.block_tiles * self.tiles.largest
+        self.in_patch, self.out_patch = self._input_pitch(), self.panels.largest
+        self.in_point = odd_lines(block_patches * self.in_patch)
+        self.out_point = odd_lines(block_patches * self.out_patch)
 
-        def multiply(block: gemm.Block, panel: Pointer, width: int) -> None:
-            padded = round_up(width, cpu.lanes)
-            for point in code.loop(patches.points, name="point"):
-                run = gemm.Run(panel + point * (conv.channels * padded), conv.channels, padded)
-                for tile in code.hot_loop(*block, name="tile"):
-                    row = code.let(tiles.start(tile) - first)
-                    left = inputs + (point * in_point + row * in_patch)
-                    weights = run.reader(
-                        tile - block.first, blocking.block_tiles, bool(self.prefetch)
-                    )
-                    for rows in tiles.sizes(code, tile):
-                        sums = gemm.RegisterTile(code, rows, width, cpu.lanes)
-                        sums.clear()
-                        for channel in code.loop(conv.channels, name="channel"):
-                            sums.add_product(left + channel, in_patch, weights(channel))
-                        sums.spill(products + (point * out_point + row * out_patch), out_patch)
-
+    def emit(self) -> None:
+        code, cpu, patches, panels = self.code, self.cpu, self.patches, self.panels
         for thread in code.threads(cpu.threads):
             inputs, products, halfway = (
                 code.own_scratch(patches.points * size, thread)
-                for size in (in_point, out_point, cpu.lanes)
+                for size in (self.in_point, self.out_point, cpu.lanes)
             )
-            transformer = Transformer(code, kernel, patches, halfway, cpu.lanes)
-            for block in blocking.each_block(code, thread):
-                first, stop = (code.let(tiles.start(tile)) for tile in block)
-                for patch in code.hot_loop(first, stop, name="patch"):
-                    transformer.transform_input(
-                        patch, inputs + (patch - first) * in_patch, in_point
-                    )
-                for panel in blocking.each_panel(code, thread):
+            transformer = Transformer(code, patches, *self.image, self.output, halfway, cpu.lanes)
+            for block in self.blocking.each_block(code, thread):
+                first, stop = (code.let(self.tiles.start(tile)) for tile in block)
+                # Both point to where the image's first patch would be.
+                left = inputs.at(0 - first * self.in_patch)
+                results = products.at(0 - first * self.out_patch)
+                self._transform_inputs(transformer, block, left)
+                for panel in self.blocking.each_panel(code, thread):
                     column = code.let(panels.start(panel))
                     for width in panels.sizes(code, panel):
-                        multiply(
-                            block, first_panel + column * (patches.points * conv.channels), width
-                        )
-                    filters = column, code.min(panels.start(panel + 1), conv.filters)
+                        for point in code.loop(patches.points, name="point"):
+                            sides = left + point * self.in_point, results + point * self.out_point
+                            self._multiply(block, point, column, width, *sides)
+                    filters = column, code.min(panels.start(panel + 1), self.conv.filters)
                     for patch in code.hot_loop(first, stop, name="patch"):
-                        source = products + (patch - first) * out_patch
-                        transformer.transform_output(patch, source, out_point, filters)
+                        source = results + patch * self.out_patch
+                        transformer.transform_output(patch, source, self.out_point, filters)
+
+    def _input_pitch(self) -> int:
+        return odd_lines(self.conv.channels)
+
+    def _transform_inputs(self, transformer: Transformer, block: gemm.Block, left: Pointer) -> None:
+        first, stop = (self.code.let(self.tiles.start(tile)) for tile in block)
+        for patch in self.code.hot_loop(first, stop, name="patch"):
+            transformer.transform_input(patch, left + patch * self.in_patch, self.in_point)
+
+    def _multiply(
+        self,
+        block: gemm.Block,
+        point: Expr,
+        column: Expr,
+        width: int,
+        left: Pointer,
+        results: Pointer,
+    ) -> None:
+        """A block times a panel, at one point."""
+        code, channels, padded = self.code, self.conv.channels, round_up(width, self.cpu.lanes)
+        start = (column * self.patches.points + point * padded) * channels
+        run = gemm.Run(self.weights + start, channels, padded)
+        for tile in code.hot_loop(*block, name="tile"):
+            first = code.let(self.tiles.start(tile))
+            inputs = left + first * self.in_patch
+            weights = run.reader(
+                tile - block.first, self.blocking.block_tiles, bool(self.knobs.prefetch)
+            )
+            for rows in self.tiles.sizes(code, tile):
+                sums = gemm.RegisterTile(code, rows, width, self.cpu.lanes)
+                sums.clear()
+                for channel in code.loop(channels, name="channel"):
+                    sums.add_product(inputs + channel, self.in_patch, weights(channel))
+                sums.spill(results + first * self.out_patch, self.out_patch)
 
 
 def patch_shapes(conv: Conv) -> Iterator[tuple[int, int]]:
