@@ -163,12 +163,19 @@ def strided_convs(draw):
     )
 
 
+@st.composite
+def grouped_convs(draw):
+    groups, each = draw(st.sampled_from([4, 8])), st.sampled_from([4, 8, 16, 24, 32])
+    sides = {"channels": groups * draw(each | sizes(5, 9)), "filters": groups * draw(each)}
+    return replace(draw(winograd_convs()), groups=groups, **sides)
+
+
 wide = channels.map(lambda count: 23 + count)
 WORKLOADS |= {  # which only the CPU has
     "paired": paired_convs() | st.builds(Dense, rows=sizes(6, 70), depth=wide, columns=wide),
     "paired_winograd": strided_convs()
     | winograd_convs().map(lambda c: replace(c, channels=c.channels + 15, filters=c.filters + 15)),
-    "winograd": winograd_convs() | strided_convs(),
+    "winograd": winograd_convs() | strided_convs() | grouped_convs(),
 }
 
 

@@ -115,6 +115,16 @@ def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):
     assert done.stdout == "4 ok 3\n", done.stderr
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e25])
+def test_activations_of_any_size_are_right(tmp_path, size):
+    """Their squares are out of range, which rules out pairs."""
+    body = "a = Max(x, least) b = Mul(a, size) c = Relu(b) y = MatMul(c, w)"
+    weights = {"least": np.float32([-9]), "size": np.float32([size]), "w": (256, 256)}
+    path = write(tmp_path / "m.onnx", "(float[64, 256] x) => (float[] y)", body, **weights)
+    (row,) = tvmbench.run(path, repeat=1).results
+    assert row.status == "ok" and row.rel_error < 1e-5
+
+
 def test_a_network_that_amplifies_rounding_gets_more_exact_kernels(tmp_path, cpu):
     """The input's large mean cancels in the sums, but not in Winograd's rounding errors."""
     weights = np.random.default_rng(0).standard_normal((64, 64, 3, 3)).astype(np.float32)

@@ -26,6 +26,21 @@ def test_a_transposed_convolution_runs_on_a_template(lower, attributes, kernel):
     assert lowering.ops == ["conv2d"]
 
 
+@pytest.mark.parametrize(
+    ("attributes", "moves"),
+    [
+        ("strides = [2, 2]", True),
+        ("strides = [2, 2], ceil_mode = 1, pads = [1, 0, 0, 1]", True),
+        ("strides = [2, 2], pads = [1, 0, 0, 1], count_include_pad = 1", False),  # the bias
+        ("pads = [1, 0, 0, 1]", False),
+    ],
+)
+def test_an_average_moves_ahead_of_a_pointwise_convolution(lower, attributes, moves):
+    body = f"a = Conv(x, w, b) y = AveragePool <kernel_shape = [2, 2], {attributes}> (a)"
+    ops = lower(body, w=(5, 8, 1, 1), b=(5,)).ops
+    assert ops == (["avg_pool2d", "conv2d"] if moves else ["conv2d", "avg_pool2d"])
+
+
 def test_one_dimensional_windows_run_on_templates(lower):
     body = """
         a = Conv <strides = [2], pads = [2, 1], dilations = [2]> (x, w, b)

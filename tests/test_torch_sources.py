@@ -47,6 +47,17 @@ def agree(outputs, expected):
     return relative_error(outputs, [y.detach().numpy() for y in expected]) < 1e-4
 
 
+class Windows(nn.Module):
+    def forward(self, x, mask):
+        attend, flat = nn.functional.scaled_dot_product_attention, x[0, 0]
+        return attend(x, x, x[..., :3], attn_mask=mask), attend(flat, flat, flat, mask[0, 0])
+
+
+def test_attention_may_have_any_number_of_axes():
+    x, mask = torch.randn(2, 3, 2, 5, 8), torch.randn(3, 1, 5, 5)
+    assert agree(tvmbench.compile(Windows().eval(), (x, mask))(x, mask), Windows()(x, mask))
+
+
 def test_a_live_module_is_taken_as_it_is_now(tmp_path):
     module, ids, gain, events = Tagger(), torch.randint(50, (2, 5)), torch.rand(12), []
     model = tvmbench.compile(module, (ids, gain), progress=events.append)

@@ -7,13 +7,13 @@ from tvmbench.kernels.build import build
 from tvmbench.kernels.peak import Peak
 from tvmbench.kernels.template import Schedule
 from tvmbench.tuning.measure import Stopwatch
-from tvmbench.workloads import Kernel, Scale
+from tvmbench.workloads import Dense, Kernel, Scale
 
 _STREAM_BYTES, _STREAM_CHANNELS = 128 << 20, 1024  # beyond any cache
 
 
 def measure(device: Device) -> tuple[float, float]:
-    """GFLOP/s of float32 multiply-adds in registers, and GB/s of a copy through memory."""
+    """GFLOP/s of float32 multiply-adds in registers, and GB/s of a stream through memory."""
     stopwatch = Stopwatch(device, 0)
 
     def billions_a_second(amount: int, kernel: Kernel, schedule: Schedule) -> float:
@@ -23,7 +23,10 @@ def measure(device: Device) -> tuple[float, float]:
     peak = Peak(200_000) if isinstance(device, Cpu) else Peak(2_000 if device.software else 20_000)
     size = min(_STREAM_BYTES, device.buffer_bytes)
     stream = Scale(rows=size // (4 * _STREAM_CHANNELS), channels=_STREAM_CHANNELS)
+    streams: list[tuple[int, Scale | Dense]] = [(2 * size, stream)]
+    if isinstance(device, Cpu):  # its stores fetch their lines first, so reading alone is faster
+        streams.append((size, Dense(rows=1, depth=stream.rows, columns=stream.channels)))
     return (
         billions_a_second(peak.total(device), peak.kernel(device), peak),
-        billions_a_second(2 * size, Kernel(stream), catalog.ranked(stream, device)[0]),
+        max(billions_a_second(n, Kernel(w), catalog.ranked(w, device)[0]) for n, w in streams),
     )

@@ -97,8 +97,9 @@ def find(threads: int | None) -> Cpu:
         raise InputError(f"This {platform.machine()} CPU has neither SSE4.2 nor NEON.")
     caches = _cache_sizes()
     l1, l2 = caches.get("1", Cpu.l1_bytes), caches.get("2", Cpu.l2_bytes)
-    core = {"l1_bytes": l1, "l2_bytes": l2, "adders": _adders(info, supported[0])}
-    return Cpu(name=_chip_name(info), isa=supported[0], threads=threads, **core)
+    name, isa = _chip_name(info), supported[0]
+    adders = _adders(info, isa)
+    return Cpu(name=name, isa=isa, threads=threads, l1_bytes=l1, l2_bytes=l2, adders=adders)
 
 
 def usable_cpus(physical: bool = False) -> int:

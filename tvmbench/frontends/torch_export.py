@@ -20,8 +20,35 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         self.training = False
 
     def forward(self, *tensors: Any) -> dict[str, Any]:
-        results = named_tensors(self._call[0](*tensors))
+        with _FourAxes():
+            results = named_tensors(self._call[0](*tensors))
         return {name: results[name] for name in self._outputs}
+
+
+class _FourAxes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """PyTorch's attention takes any number of axes, and its exporter only four."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        attend = function is torch.nn.functional.scaled_dot_product_attention
+        return (_attention if attend else function)(*args, **kwargs or {})
+
+
+def _attention(
+    query: Any, key: Any, value: Any, attn_mask: Any = None, *others: Any, **options: Any
+) -> Any:
+    attend, stack = torch.nn.functional.scaled_dot_product_attention, query.shape[:-3]
+    if query.dim() == 4:
+        return attend(query, key, value, attn_mask, *others, **options)
+
+    def with_four(x: Any) -> Any:
+        last = (1, 1, 1, *x.shape)[-3:]
+        return x.expand(*stack, *last).reshape(-1, *last)
+
+    mask = attn_mask if attn_mask is None or attn_mask.dim() < 4 else with_four(attn_mask)
+    result = attend(*map(with_four, (query, key, value)), mask, *others, **options)
+    return result.reshape(*query.shape[:-1], -1)
 
 
 def run(opened: Opened, tensors: Sequence[Any]) -> dict[str, Any]:

@@ -17,7 +17,9 @@ from tvmbench.graph.editor import (
     operator,
     resize,
     shape_of,
+    sole_reader,
 )
+from tvmbench.workloads import NO_PADDING, Conv, Pool
 
 
 def simplify(graph: ir.Graph) -> None:
@@ -163,9 +165,26 @@ def _global_pool(edit: Editor) -> ir.Value | None:
     return edit.reshape(pooled, out_shape)
 
 
+def _pool_first(edit: Editor) -> ir.Value | None:
+    """An average moves ahead of a 1x1 convolution, which then has fewer pixels."""
+    pool, x, shape = edit.node, given(edit.node)[0], shape_of(edit.node.outputs[0])
+    conv = x.producer()
+    if not (conv and operator(conv) == "Conv" and sole_reader(x)):
+        return None
+    first, second = (match and match.work for match in map(calls.match, (conv, pool)))
+    if not (isinstance(first, Conv) and first.is_pointwise and isinstance(second, Pool)):
+        return None
+    if second.counted_padding != NO_PADDING or second.out_pixels >= first.out_pixels:
+        return None
+    source, *constants = given(conv)
+    pooled = edit.add("AveragePool", [source], resize(shape, 1, first.channels), pool.attributes)
+    return edit.add("Conv", [pooled, *constants], shape, conv.attributes)
+
+
 _RULES: dict[str | None, Callable[[Editor], ir.Value | None]] = {
-    **dict.fromkeys(("AveragePool", "Conv", "MaxPool"), windows.to_image),
+    **dict.fromkeys(("Conv", "MaxPool"), windows.to_image),
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
+    "AveragePool": lambda edit: _pool_first(edit) or windows.to_image(edit),
     "ConvTranspose": transposed.untranspose,
     "DepthToSpace": _depth_to_space,
     "Einsum": _einsum,

@@ -69,7 +69,8 @@ class Patches:
     @property
     def operations(self) -> int:
         """Of the products, which are most of the work."""
-        return 2 * self.count * self.points * self.conv.channels * self.conv.filters
+        depth = self.conv.channels // self.conv.groups
+        return 2 * self.count * self.points * depth * self.conv.filters
 
     @property
     def rounding(self) -> int:

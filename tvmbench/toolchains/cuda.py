@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvmbench.devices.gpu import Gpu
 from tvmbench.errors import InputError, install_extra
@@ -19,6 +19,7 @@ typedef long long int64_t; typedef unsigned long long uint64_t;
 #define __asm__ asm
 #define __volatile__ volatile
 """
+_SPILLED = "bytes spill stores"
 
 
 def require() -> None:
@@ -38,23 +39,37 @@ def target(gpu: Gpu, limits: Mapping[str, int]) -> dict[str, object]:
     return {"kind": "cuda", "arch": gpu.arch, **threads, **limits}
 
 
+class Compiled(NamedTuple):
+    code: bytes  # machine code, or PTX where NVRTC does not know the architecture
+    ptx: bytes
+    log: str
+
+    def reported(self, what: str) -> int | None:
+        """The number that ptxas gives before these words."""
+        found = re.search(rf"(\d+) {what}", self.log)
+        return int(found[1]) if found else None
+
+
 def finish(module: Any, gpu: Gpu) -> tuple[bytes, int | None]:
-    """Machine code, or for an architecture that NVRTC does not know, PTX for the driver."""
+    compiled = compile_module(module, gpu)
+    return compiled.code, compiled.reported(_SPILLED)
+
+
+def compile_module(module: Any, gpu: Gpu) -> Compiled:
     source = _LIBRARY_HEADER.sub(_HEADER, module.inspect_source("cuda"), count=1)
     source = source.replace("#include <mma.h>", "")  # unused, and it needs more of the toolkit
     if gpu.capability not in _architectures():
         nearest = max(known for known in _architectures() if known < gpu.capability)
         return _compile(source, f"compute_{nearest}")
-    code, spilled = _compile(source, gpu.arch)
-    if spilled:
+    compiled = _compile(source, gpu.arch)
+    if compiled.reported(_SPILLED):
         # ptxas spills to fit one more block on a multiprocessor, unless told that one will do.
         alone = re.sub(r"__launch_bounds__\((\d+)\)", r"__launch_bounds__(\1, 1)", source)
         return _compile(alone, gpu.arch)
-    return code, spilled
+    return compiled
 
 
-def _compile(source: str, arch: str) -> tuple[bytes, int | None]:
-    """A cubin for an `sm_` architecture or PTX for a `compute_` one, and the bytes that spill."""
+def _compile(source: str, arch: str) -> Compiled:
     from cuda.bindings import nvrtc
 
     def fetch(what: str) -> bytes:
@@ -71,10 +86,8 @@ def _compile(source: str, arch: str) -> tuple[bytes, int | None]:
         log = fetch("ProgramLog").decode()
         if failed:
             raise RuntimeError(next((line for line in log.splitlines() if "error" in line), log))
-        spills = re.search(r"(\d+) bytes spill stores", log)
-        return fetch("CUBIN" if arch.startswith("sm_") else "PTX"), int(
-            spills[1]
-        ) if spills else None
+        ptx = fetch("PTX")
+        return Compiled(fetch("CUBIN") if arch.startswith("sm_") else ptx, ptx, log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

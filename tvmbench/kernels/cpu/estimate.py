@@ -37,6 +37,11 @@ _UNASKED = 0.92  # the factor on a wait where nothing was prefetched
 _OVERRUN = 640  # floats that the hardware fetches past the end of a stream
 
 
+def pace(cpu: Cpu) -> float:
+    """A core with one adder has one multiplier too. All else takes half as many of its steps."""
+    return (cpu.adders or PIPES) / PIPES
+
+
 def missing(working_set: float, cache_bytes: int) -> float:
     """The fraction of a working set, in floats, that a cache has lost by its next use."""
     fill = 4 * working_set / cache_bytes
@@ -87,6 +92,11 @@ class Product:
     def thread_rows(self) -> float:
         return self.blocking.thread_tiles * self.rows
 
+    @property
+    def block(self) -> float:
+        """The floats that stay in cache while the panels go by."""
+        return self.thread_rows * self.row_size / self.blocking.blocks
+
     def cost(self, cpu: Cpu, step: float | None = None) -> Cost:
         """`step` has the cycles of a register tile's step, if that is not the plain one."""
         blocking, vectors = self.blocking, self.width / cpu.lanes
@@ -100,7 +110,7 @@ class Product:
 
         run = self.steps * self.width
         weights = blocking.thread_panels * self.runs * run
-        block = self.thread_rows * self.row_size / blocking.blocks
+        block = self.block
         run_misses = min(
             missing(run + self.rows * self.steps, cpu.l1_bytes) + 1 / blocking.block_tiles, 1
         )
@@ -110,13 +120,14 @@ class Product:
 
         # The weights come from memory during the first block, and from the shared cache during
         # later ones unless they stay in L2. Without prefetching, a block's first tile waits.
-        cold = weights * MEMORY
-        again = weights * (blocking.blocks - 1) * missing(weights + block, cpu.l2_bytes) * FAR
+        memory, far = MEMORY * pace(cpu), FAR * pace(cpu)
+        cold = weights * memory
+        again = weights * (blocking.blocks - 1) * missing(weights + block, cpu.l2_bytes) * far
         window = arithmetic / (blocking.blocks if self.prefetch else blocking.thread_tiles)
         waits = excess(cold, window) + excess(again, window * (blocking.blocks - 1))
-        waits += run * MEMORY * _FIRST_RUN
+        waits += run * memory * _FIRST_RUN
         evicted = missing(block + run * (1 + self.prefetch), cpu.l2_bytes)
-        rereads = block * blocking.blocks * blocking.thread_panels * evicted * FAR
+        rereads = block * blocking.blocks * blocking.thread_panels * evicted * far
         return Cost(
             arithmetic=arithmetic,
             overhead=overhead,
@@ -137,8 +148,8 @@ def operands(multiply: Product, row_size: float, cpu: Cpu, prefetch_output: bool
     return Cost(
         arithmetic=0,
         overhead=outputs * _OUTPUT_PREFETCH * prefetch_output,
-        far=(inputs + outputs) * FAR,
-        stalls=scattered * _SCATTER + exchange(blocking, inputs, outputs, thread_width),
+        far=(inputs + outputs) * FAR * pace(cpu),
+        stalls=scattered * _SCATTER * pace(cpu) + exchange(blocking, inputs, outputs, thread_width),
     )
 
 

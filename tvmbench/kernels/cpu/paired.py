@@ -20,8 +20,8 @@ from tvmbench.kernels.cpu import estimate, gemm, pairs
 from tvmbench.kernels.cpu.direct import PREFETCH_OUTPUT, PREFETCH_WEIGHTS
 from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
-from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.cpu.reduction import as_lines, by_step, depth_of, walk, window_loops
+from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import NO_PADDING, Conv, Dense, Kernel, Workload, itemsize
 
@@ -65,6 +65,9 @@ class Paired(Schedule):
     def _blocking(self, conv: Conv, cpu: Cpu) -> gemm.Blocking:
         tiles, panels = self._tiles(conv, cpu), self._panels(conv, cpu)
         return gemm.Blocking(tiles.count, panels.count, cpu.threads, self.panel_threads, self.block)
+
+    def operations(self, work: Conv | Dense) -> int:
+        return pairs.multiplies(super().operations(work), self.rows)
 
     def rounding(self, work: Conv | Dense) -> int:
         return pairs.ROUNDING
@@ -122,7 +125,7 @@ class _Emitter:
         self.conv = conv = as_lines(kernel.work)
         self.tiles, self.panels = knobs._tiles(conv, cpu), knobs._panels(conv, cpu)
         self.blocking, self.depth = knobs._blocking(conv, cpu), pairs.Depth(depth_of(conv))
-        self.paired = pairs.paired_rows(self.tiles)
+        self.paired = pairs.paired_rows(self.tiles.largest)
         self.image = padded_image(code, conv, kernel.operand_pitches[0], cpu)
         self.window = window_loops(conv, self.image, conv.channels)
         self.output = Output.of(code, kernel)
@@ -149,12 +152,12 @@ class _Emitter:
         if not in_one_piece:  # all rows first, since a load waits for the narrow stores under it
             for row in code.loop(first, stop, name="row"):
                 self._gather(self._corner(row), left.at(row * pitch))
-        middle = first + self.paired
-        for paired, rows in ((True, (first, middle)), (False, (middle, stop))):
-            for row in code.loop(*rows, name="row"):
-                target = left.at(row * pitch)
-                source = self._corner(row) if in_one_piece else target
-                self.depth.prepare(code, source, self.factors, target, paired, self.cpu)
+        for row in code.loop(first, stop, name="row"):
+            target = left.at(row * pitch)
+            source = self._corner(row) if in_one_piece else target
+            self.depth.weigh(code, source, self.factors, target, self.cpu)
+            for _ in code.when(row - first < self.paired):
+                self.depth.normalise(code, target, self.cpu)
 
     def _corner(self, pixel: Expr) -> Pointer:
         conv, image = self.conv, self.image

@@ -30,16 +30,20 @@ class PairedWinograd(Winograd):
 
     @classmethod
     def _tile_shapes(cls, patches: Patches, cpu: Cpu) -> list[tuple[int, int]]:
-        conv = patches.conv
+        if (conv := patches.conv).groups > 1:
+            return []
         shapes = pairs.tile_shapes(patches.count, conv.channels, conv.filters, cpu)
         widest = min(_PANEL, ceil_div(conv.filters, cpu.lanes))
         return [(rows, widest if pairs.is_narrow(cpu) else vectors) for rows, vectors in shapes]
+
+    def operations(self, work: Conv) -> int:
+        return pairs.multiplies(super().operations(work), self.rows)
 
     def rounding(self, work: Conv) -> int:
         return max(super().rounding(work), pairs.ROUNDING)
 
     def _product_cost(self, multiply: estimate.Product, cpu: Cpu) -> Cost:
-        strips = multiply.width / _strip(multiply.width, cpu)
+        strips = multiply.width / cpu.lanes if pairs.is_narrow(cpu) else 1
         narrow = replace(multiply, width=multiply.width / strips, runs=multiply.runs * strips)
         return pairs.cost(narrow, multiply.thread_rows * multiply.runs, cpu)
 
@@ -76,16 +80,21 @@ class _Emitter(Emitter):
         return self.depth.pitch
 
     def _transform_inputs(self, transformer: Transformer, block: gemm.Block, left: Pointer) -> None:
-        code, depth = self.code, self.depth
+        code, depth, lanes = self.code, self.depth, self.cpu.lanes
+
+        def weighed(value: Expr, point: Expr, channel: Expr) -> Expr:
+            return pairs.weighed(
+                code, value, self.weights + (point * depth.padded + channel), lanes
+            )
+
         for tile in code.loop(*block, name="tile"):
             first, stop = (code.let(self.tiles.start(each)) for each in (tile, tile + 1))
             for patch in code.hot_loop(first, stop, name="patch"):
                 points = left + patch * self.in_patch
-                transformer.transform_input(patch, points, self.in_point)
-                for paired in code.branch(patch - first < pairs.paired_rows(self.tiles)):
+                transformer.transform_input(patch, points, self.in_point, weighed)
+                for _ in code.when(patch - first < pairs.paired_rows(self.tiles.largest)):
                     for point in code.loop(self.patches.points, name="point"):
-                        row, factors = points + point * self.in_point, point * depth.padded
-                        depth.prepare(code, row, self.weights + factors, row, paired, self.cpu)
+                        depth.normalise(code, points + point * self.in_point, self.cpu)
 
     def _multiply(
         self,
@@ -110,5 +119,5 @@ class _Emitter(Emitter):
                 for rows in self.tiles.sizes(code, tile):
                     sums = pairs.Tile(code, rows, strip, self.cpu.lanes)
                     inputs = left + first * self.in_patch
-                    sums.multiply(inputs, depth, weights, pairs.paired_rows(self.tiles))
+                    sums.multiply(inputs, depth, weights, pairs.paired_rows(self.tiles.largest))
                     sums.spill(results + (first * self.out_patch + part * strip), self.out_patch)

@@ -38,9 +38,10 @@ _TINY = 1e-30  # what a row of zeros is divided by
 
 # For the estimate. A narrow tile's step was measured, and a wide one's is taken to be a plain one.
 _NARROW_STEP = 0.37  # cycles for each row
-_PREPARE_ROW, _PREPARE_VECTOR = 8.0, 2.2
-_SCALE_BACK = 1.0  # each register of a tile
-_PREFETCH = 0.1
+_PREPARE_ROW, _PREPARE_VECTOR = 8.0, 2.5
+_PREPARE_MISS = 6.0  # more for each vector, where a block outgrows L2
+_SCALE_BACK = 0.6  # each register of a tile
+_ASK = 0.05  # for the next weights, in each step
 _UNASKED = 0.4  # each weight; a step reads too few of them for the hardware to run ahead
 
 
@@ -52,9 +53,14 @@ def is_narrow(cpu: Cpu) -> bool:
     return cpu.adders == 1
 
 
-def paired_rows(tiles: Pieces) -> int:
-    """How many of each tile's rows take their steps in pairs. They come first."""
-    return max(2 * tiles.largest // 3, 1)
+def paired_rows(rows: int) -> int:
+    """How many rows of each tile go in pairs, where the largest has `rows`. They come first."""
+    return max(2 * rows // 3, 1)
+
+
+def multiplies(operations: int, rows: int) -> int:
+    """What is left of the plain operations, for tiles of so many rows."""
+    return operations - operations * paired_rows(rows) // (2 * rows)
 
 
 def tile_shapes(rows: int, depth: int, columns: int, cpu: Cpu) -> list[tuple[int, int]]:
@@ -65,7 +71,7 @@ def tile_shapes(rows: int, depth: int, columns: int, cpu: Cpu) -> list[tuple[int
     for most in (1,) if is_narrow(cpu) else (3, 4):
         vectors = Pieces.of_at_most(columns, most, cpu.lanes).largest // cpu.lanes
         most_rows = max((cpu.registers - 4) // vectors - 2, 3)
-        for fraction in (1, 0.8, 0.6):
+        for fraction in (1, 0.8, 0.62, 0.5):
             shapes.add((Pieces.of_at_most(rows, round(fraction * most_rows)).largest, vectors))
     return sorted(shapes)
 
@@ -73,15 +79,13 @@ def tile_shapes(rows: int, depth: int, columns: int, cpu: Cpu) -> list[tuple[int
 def cost(multiply: estimate.Product, prepared_rows: float, cpu: Cpu) -> Cost:
     rows, vectors = multiply.rows, multiply.width / cpu.lanes
     step = max(rows * _NARROW_STEP, estimate.LATENCY * 0.75) if is_narrow(cpu) else None
-    preparing = prepared_rows * (_PREPARE_ROW + _PREPARE_VECTOR * multiply.steps / cpu.lanes)
-    scaling = multiply.tiles * rows * vectors * _SCALE_BACK
-    weights = multiply.blocking.thread_panels * multiply.runs * multiply.steps * multiply.width
-    asking = (
-        multiply.tiles * multiply.steps * _PREFETCH * (1 + (multiply.blocking.block_tiles == 1))
-    )
-    if multiply.prefetch:
-        return multiply.cost(cpu, step) + Cost(0, overhead=preparing + scaling + asking)
-    return multiply.cost(cpu, step) + Cost(0, preparing + scaling, stalls=weights * _UNASKED)
+    blocking, steps = multiply.blocking, multiply.steps
+    each = _PREPARE_VECTOR + _PREPARE_MISS * estimate.missing(multiply.block, cpu.l2_bytes)
+    overhead = prepared_rows * (_PREPARE_ROW + each * steps / cpu.lanes)
+    overhead += multiply.tiles * (rows * vectors * _SCALE_BACK + steps * _ASK * multiply.prefetch)
+    weights = blocking.thread_panels * multiply.runs * steps * multiply.width
+    stalls = 0 if multiply.prefetch else weights * _UNASKED
+    return multiply.cost(cpu, step) + Cost(0, overhead, stalls=stalls)
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,7 @@ class Depth:
         """From `[..., depth, column]`, a factor for each step, and all panels side by side.
 
         The factors move each input's weight into the input, so that a row's size is that of what
-        it adds to the results. Their signs make the terms `a0 a1` cancel where all `a` are positive.
+        it adds to the results. Their signs let the terms `a0 a1` cancel where no `a` is negative.
         """
         *batch, _, columns = matrices.shape
         packed = np.zeros((*batch, self.panel_rows, columns), np.float32)
@@ -133,32 +137,38 @@ class Depth:
         packed[..., 0, :] = -np.einsum("...kn,...kn->...n", even, odd)
         return gemm.pad_to(factors, LINE), packed
 
-    def prepare(
-        self, code: Code, source: Pointer, factors: Pointer, target: Pointer, paired: bool, cpu: Cpu
+    def weigh(
+        self, code: Code, source: Pointer, factors: Pointer, target: Pointer, cpu: Cpu
     ) -> None:
-        """Make a prepared row, which may lie where its source does."""
-        lanes = cpu.lanes
+        """Apply the steps' factors, which is all that a plain row needs."""
+        for step, present in code.vectors(self.size, cpu.lanes):
+            target.store(step, weighed(code, source.load(step, present), factors + step, cpu.lanes))
+
+    def normalise(self, code: Code, row: Pointer, cpu: Cpu) -> None:
+        """Make a weighed row ready for pairs."""
+        lanes, vectors = cpu.lanes, ceil_div(self.size, cpu.lanes)
         squares, products = code.register(lanes), code.register(lanes)
         squares.value = products.value = code.constant(0, lanes)
-        for step, present in code.vectors(self.size, lanes):
-            value = code.widen(source.load(step, present), lanes) * factors.load(step, lanes)
-            target.store(step, value := code.let(value))
-            if paired:
-                squares.value = value * value + squares.value
-                products.value = value * _swapped(code, value) + products.value
-        if not paired:
-            return
+        for vector in code.loop(vectors, name="vector"):
+            value = code.let(row.load(vector * lanes, lanes))
+            squares.value = value * value + squares.value
+            products.value = value * _swapped(code, value) + products.value
         # Even lanes get the squares and odd ones the products, so that one fold serves both.
         sums = code.let(squares.value + _swapped(code, squares.value))
         mixed = code.shuffle([sums, products.value], [i + i % 2 * lanes for i in range(lanes)])
         totals = code.fold(mixed, add, lanes=2)
         size = code.let(code.sqrt(code.narrow(totals, 1) * code.constant(1 / self.size)))
         scale = code.let(code.constant(1) / code.max(code.constant(_TINY), size))
-        target.store(self.padded, size)
-        target.store(self.padded + 1, code.narrow(totals, 1, 1) * scale * scale * code.constant(-1))
+        row.store(self.padded, size)
+        row.store(self.padded + 1, code.narrow(totals, 1, 1) * scale * scale * code.constant(-1))
         scales = code.let(code.spread(scale, lanes))
-        for vector in code.loop(ceil_div(self.size, lanes), name="vector"):
-            target.store(vector * lanes, target.load(vector * lanes, lanes) * scales)
+        for vector in code.loop(vectors, name="vector"):
+            row.store(vector * lanes, row.load(vector * lanes, lanes) * scales)
+
+
+def weighed(code: Code, value: Expr, factors: Pointer, lanes: int) -> Expr:
+    """A whole vector, with zeros past the row's end."""
+    return code.widen(value, lanes) * factors.load(0, lanes)
 
 
 class Tile(gemm.RegisterTile):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -25,8 +26,16 @@ class Transformer:
     output: Output
     halfway: Pointer
     lanes: int
+    looks_ahead: bool = False  # fetch the next patch's pixels, for images that are not in cache
 
-    def transform_input(self, patch: Expr, target: Pointer, point_step: int) -> None:
+    def transform_input(
+        self,
+        patch: Expr,
+        target: Pointer,
+        point_step: int,
+        finish: Callable[[Expr, Expr, Expr], Expr] | None = None,
+    ) -> None:
+        """`finish` takes a value, its point and its first channel, and gives what is stored."""
         code, patches, conv = self.code, self.patches, self.patches.conv
         sample, y, x = patches.locate(code, patch)
         top, left = code.let(y - conv.padding[0]), code.let(x - conv.padding[1])
@@ -36,6 +45,8 @@ class Transformer:
         for channel, lanes in code.vectors(conv.channels, self.lanes):
             for row in code.loop(height, name="row"):
                 line = corner + (row * (conv.width * pitch) + channel)
+                for i in range(conv.kernel[1] - 1, patches.in_width) if self.looks_ahead else ():
+                    line.prefetch((patches.width + i) * pitch, level=2)
                 cells = self._load_row(line, top + row, left, lanes)
                 for i, value in enumerate(cook_toom.apply(code, patches.across.input, cells)):
                     self.halfway.store((i * height + row) * self.lanes, value)
@@ -44,7 +55,9 @@ class Transformer:
                 cells = [column.load(row * self.lanes, lanes) for row in range(height)]
                 points = target + (i * point_step + channel)
                 for row, value in enumerate(cook_toom.apply(code, patches.down.input, cells)):
-                    points.store(row * patches.in_width * point_step, value)
+                    above = row * patches.in_width
+                    stored = finish(value, above + i, channel) if finish else value
+                    points.store(above * point_step, stored)
 
     def _load_row(self, line: Pointer, y: Expr, left: Expr, lanes: int) -> list[Expr]:
         """One row of a patch, with zeros outside the image. Most rows need only one test."""
@@ -90,6 +103,8 @@ class Transformer:
         """Store what lies inside the output: its last patch and last vector may be partial."""
         code, conv = self.code, self.patches.conv
         target = self.output.at(pixel, filter_)
+        for i in range(self.patches.width) if self.looks_ahead else ():
+            target.prefetch(self.patches.width + i, 0)
         always_inside = (conv.out_width - 1) % self.patches.width + 1
         rest = conv.filters % self.lanes
         for full in code.branch(filter_ < conv.filters - rest if rest else True):

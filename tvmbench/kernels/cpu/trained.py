@@ -116,7 +116,7 @@ class TrainedWinograd(_Trained, Winograd):
 
     @classmethod
     def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Schedule]:
-        if conv.stride == (1, 1):
+        if conv.stride == (1, 1) and conv.groups == 1:
             yield from Winograd.space(conv, cpu)
 
     def _pack(

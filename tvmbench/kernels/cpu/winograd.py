@@ -8,7 +8,8 @@ patch, and the output transform.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from typing import TYPE_CHECKING, Self
 
@@ -17,7 +18,7 @@ import numpy as np
 from tvmbench.devices.cpu import Cpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels import cook_toom
-from tvmbench.kernels.cpu import estimate, gemm, phases
+from tvmbench.kernels.cpu import estimate, gemm, merging
 from tvmbench.kernels.cpu.patches import Transformer
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
 from tvmbench.kernels.cpu.tail import Output
@@ -52,7 +53,7 @@ class Winograd(Schedule):
 
     @classmethod
     def space(cls, work: Workload, cpu: Cpu) -> Iterator[Self]:
-        if not (isinstance(work, Conv) and suits_winograd(conv := phases.merged(work))):
+        if not (isinstance(work, Conv) and _suits(conv := merging.merged(work))):
             return
         for height, width in patch_shapes(conv):
             patches = Patches(conv, height, width)
@@ -66,16 +67,20 @@ class Winograd(Schedule):
 
     @classmethod
     def _tile_shapes(cls, patches: Patches, cpu: Cpu) -> list[tuple[int, int]]:
-        return gemm.tile_shapes(patches.count, patches.conv.filters, cpu)
+        """No panel may reach into the next group."""
+        groups, filters = patches.conv.groups, _group(patches.conv).filters
+        shapes = gemm.tile_shapes(patches.count, filters, cpu)
+        return [(r, v) for r, v in shapes if groups == 1 or filters % (v * cpu.lanes) == 0]
 
     def _patches(self, conv: Conv) -> Patches:
-        return Patches(phases.merged(conv), self.patch_height, self.patch_width)
+        return Patches(merging.merged(conv), self.patch_height, self.patch_width)
 
     def _tiles(self, patches: Patches, cpu: Cpu) -> Pieces:
         return Pieces.of_at_most(patches.count, self.rows, 1, cpu.threads // self.panel_threads)
 
     def _panels(self, conv: Conv, cpu: Cpu) -> Pieces:
-        return Pieces.of_at_most(conv.filters, self.vectors, cpu.lanes, self.panel_threads)
+        multiple = self.panel_threads if conv.groups == 1 else 1
+        return Pieces.of_at_most(conv.filters, self.vectors, cpu.lanes, multiple)
 
     def _blocking(self, patches: Patches, cpu: Cpu) -> gemm.Blocking:
         tiles, panels = self._tiles(patches, cpu), self._panels(patches.conv, cpu)
@@ -96,20 +101,19 @@ class Winograd(Schedule):
             rows=patches.count / blocking.tiles,
             width=width,
             runs=patches.points,
-            steps=conv.channels,
+            steps=conv.channels // conv.groups,
             pitch=odd_lines(conv.channels),
             row_size=patches.points * (conv.channels + width),
             prefetch=bool(self.prefetch),
         )
         thread_width = blocking.thread_panels * width
-        block = multiply.thread_rows * multiply.row_size / blocking.blocks
-        extra = _TRANSFORM_MISS * estimate.missing(block, cpu.l2_bytes)
+        extra = _TRANSFORM_MISS * estimate.missing(multiply.block, cpu.l2_bytes)
         per_point = conv.channels * (_TRANSFORM_IN + extra) + thread_width * (
             _TRANSFORM_OUT + extra
         )
         transforms = multiply.thread_rows * patches.points * per_point / cpu.lanes
         pixels = conv.out_pixels / blocking.tile_threads
-        transforms += pixels * conv.channels * (conv != work)  # the merged image
+        transforms += pixels * conv.channels * (conv.stride != work.stride)  # the merged image
         exchange = estimate.exchange(
             blocking, pixels * conv.channels, pixels * thread_width, thread_width
         )
@@ -120,7 +124,7 @@ class Winograd(Schedule):
 
     def packed_size(self, work: Conv, cpu: Cpu) -> int:
         patches, filters = self._patches(work), round_up(work.filters, cpu.lanes)
-        point = self._point_size(patches.conv.channels, filters)
+        point = self._point_size(_group(patches.conv).channels, filters)
         return (round_up(filters, LINE) + patches.points * point) * 4 // itemsize(work)
 
     def _point_size(self, channels: int, filters: int) -> int:
@@ -129,11 +133,11 @@ class Winograd(Schedule):
     def pack(self, work: Conv, cpu: Cpu, constants: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """The bias, then weights transformed in float64."""
         (weights, bias), patches = constants, self._patches(work)
-        taps = phases.merged_weights(work, weights).transpose(2, 3, 1, 0)
+        taps = merging.merged_weights(work, weights).transpose(2, 3, 1, 0)
         taps, both_axes = taps.reshape(-1, *taps.shape[2:]), patches.weight_transform
         panels = (
             np.tensordot(both_axes, panel, 1).astype(np.float32)
-            for panel in gemm.pack_panels(taps, self._panels(work, cpu))
+            for panel in gemm.pack_panels(taps, self._panels(patches.conv, cpu))
         )
         yield gemm.pad_to(bias, LINE).view(work.dtype)
         yield from (piece.view(work.dtype) for piece in self._arrange(panels, cpu))
@@ -153,7 +157,7 @@ class Emitter:
         self.patches = patches = knobs._patches(kernel.work)
         self.conv, self.blocking = patches.conv, knobs._blocking(patches, cpu)
         self.tiles, self.panels = knobs._tiles(patches, cpu), knobs._panels(self.conv, cpu)
-        self.image = phases.merged_image(code, kernel.work, kernel.operand_pitches[0], cpu)
+        self.image = merging.merged_image(code, kernel.work, kernel.operand_pitches[0], cpu)
         self.output = Output.of(code, kernel)
         self.weights = code.weights + round_up(self.conv.filters, LINE)
 
@@ -166,12 +170,16 @@ class Emitter:
 
     def emit(self) -> None:
         code, cpu, patches, panels = self.code, self.cpu, self.patches, self.panels
+        floats = self.conv.out_pixels * (self.conv.channels + self.conv.filters)
+        ahead = 4 * floats > 2 * cpu.l2_bytes * cpu.threads
         for thread in code.threads(cpu.threads):
             inputs, products, halfway = (
                 code.own_scratch(patches.points * size, thread)
                 for size in (self.in_point, self.out_point, cpu.lanes)
             )
-            transformer = Transformer(code, patches, *self.image, self.output, halfway, cpu.lanes)
+            transformer = Transformer(
+                code, patches, *self.image, self.output, halfway, cpu.lanes, ahead
+            )
             for block in self.blocking.each_block(code, thread):
                 first, stop = (code.let(self.tiles.start(tile)) for tile in block)
                 # Both point to where the image's first patch would be.
@@ -207,7 +215,10 @@ class Emitter:
         results: Pointer,
     ) -> None:
         """A block times a panel, at one point."""
-        code, channels, padded = self.code, self.conv.channels, round_up(width, self.cpu.lanes)
+        code, group, padded = self.code, _group(self.conv), round_up(width, self.cpu.lanes)
+        channels = group.channels
+        if self.conv.groups > 1:
+            left = left.at(column // group.filters * channels)
         start = (column * self.patches.points + point * padded) * channels
         run = gemm.Run(self.weights + start, channels, padded)
         for tile in code.hot_loop(*block, name="tile"):
@@ -222,6 +233,16 @@ class Emitter:
                 for channel in code.loop(channels, name="channel"):
                     sums.add_product(inputs + channel, self.in_patch, weights(channel))
                 sums.spill(results + first * self.out_patch, self.out_patch)
+
+
+@lru_cache(maxsize=1024)
+def _group(conv: Conv) -> Conv:
+    channels, filters = conv.channels // conv.groups, conv.filters // conv.groups
+    return replace(conv, groups=1, channels=channels, filters=filters)
+
+
+def _suits(conv: Conv) -> bool:
+    return suits_winograd(_group(conv)) and (conv.groups == 1 or _group(conv).filters % LINE == 0)
 
 
 def patch_shapes(conv: Conv) -> Iterator[tuple[int, int]]:

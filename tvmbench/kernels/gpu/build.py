@@ -37,7 +37,7 @@ def launch(
     if (name, gpu) not in _compiled:
         if len(_compiled) >= _MOST_KEPT:
             del _compiled[next(iter(_compiled))]
-        _compiled[name, gpu] = _compile(name, function, gpu)
+        _compiled[name, gpu] = toolchain_of(gpu).finish(generate(name, function, gpu), gpu)
     code, spilled = _compiled[name, gpu]
     return Launch(name, code, grid, block, arguments, spilled)
 
@@ -51,9 +51,9 @@ def tvm_target(gpu: Gpu) -> Any:
     return tvm.target.Target(toolchain_of(gpu).target(gpu, limits))
 
 
-def _compile(name: str, function: Any, gpu: Gpu) -> tuple[bytes, int | None]:
+def generate(name: str, function: Any, gpu: Gpu) -> Any:
+    """TVM's module of one function."""
     target = tvm_target(gpu)
     named = function.with_attr({"global_symbol": name, "target": target})
     module = tirx.transform.LowerIntrin()(tvm.IRModule({name: named}))
-    generated = tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
-    return toolchain_of(gpu).finish(generated, gpu)
+    return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)

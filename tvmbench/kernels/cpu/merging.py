@@ -1,7 +1,8 @@
-"""Restates a strided convolution with a stride of 1, so that Winograd's method applies.
+"""Restates strided and narrowly grouped convolutions, so that Winograd's method applies.
 
 Each block of stride by stride pixels becomes one pixel with all their channels. A 7x7 window with
-a stride of 2 on three channels is then a 4x4 window on twelve.
+a stride of 2 on three channels is then a 4x4 window on twelve. Neighbouring groups become one that
+fills whole vectors, with zeros for the weights between them.
 """
 
 from __future__ import annotations
@@ -9,14 +10,14 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tvmbench.devices.cpu import Cpu
 from tvmbench.integers import ceil_div
-from tvmbench.kernels.cpu.pieces import share
+from tvmbench.kernels.cpu.pieces import LINE, share
 from tvmbench.workloads import NO_PADDING, Conv
 
 if TYPE_CHECKING:
@@ -27,10 +28,14 @@ _LEAST_TAPS = 3  # of the new window; a smaller one saves too few multiplies
 
 @lru_cache(maxsize=1024)
 def merged(conv: Conv) -> Conv:
-    """The convolution itself, where it has no stride or nothing is to be gained."""
+    """The convolution itself, where nothing is to be gained."""
+    if conv.groups > 1:
+        filters = conv.filters // conv.groups
+        together = LINE // gcd(filters, LINE)
+        fits = conv.groups % together == 0 and not conv.is_depthwise
+        return replace(conv, groups=conv.groups // together) if fits else conv
     down, across = map(ceil_div, conv.kernel, conv.stride)
-    plain = conv.dilation == (1, 1) and conv.groups == 1
-    if conv.stride == (1, 1) or max(down, across) < _LEAST_TAPS or not plain:
+    if conv.stride == (1, 1) or conv.dilation != (1, 1) or max(down, across) < _LEAST_TAPS:
         return conv
     return replace(
         conv,
@@ -48,6 +53,10 @@ def merged_weights(conv: Conv, weights: np.ndarray) -> np.ndarray:
     new = merged(conv)
     if new == conv:
         return weights
+    if (together := conv.groups // new.groups) > 1:
+        apart = weights.reshape(new.groups, together, -1, 1, *weights.shape[1:])
+        diagonal = np.eye(together, dtype=bool).reshape(together, 1, together, 1, 1, 1)
+        return np.where(diagonal, apart, 0).reshape(new.constant_shapes[0])
     missing = np.multiply(new.kernel, conv.stride) - conv.kernel
     padded = np.pad(weights, [(0, 0), (0, 0), (0, missing[0]), (0, missing[1])])
     split = padded.reshape(*weights.shape[:2], new.kernel[0], conv.stride[0], -1, conv.stride[1])
@@ -57,7 +66,7 @@ def merged_weights(conv: Conv, weights: np.ndarray) -> np.ndarray:
 def merged_image(code: Code, conv: Conv, pitch: int, cpu: Cpu) -> tuple[Pointer, int]:
     """The input of `merged(conv)`, and its pitch."""
     new = merged(conv)
-    if new == conv:
+    if new.stride == conv.stride:
         return code.inputs[0], pitch
     line_size, plane = new.width * new.channels, conv.height * conv.width
     pixel, channel, lanes = (1, plane, 1) if conv.planar else (pitch, 1, cpu.lanes)
