@@ -1,7 +1,5 @@
-"""Measures what tuning logs are worth elsewhere, and what a large one costs."""
+"""Measures what tuning logs are worth elsewhere."""
 
-import random
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
@@ -15,8 +13,7 @@ from tvmbench.progress import silent
 from tvmbench.settings import Settings
 from tvmbench.workers.worker import Worker
 
-_SECONDS = 12.0
-_SHIPPED = Path(__file__).parent.parent / "tuning_logs"
+_SECONDS = 8.0
 
 
 def race(network: str, options: dict[str, Any], logs: Sequence[Sequence[Path]]) -> list[float]:
@@ -47,21 +44,3 @@ def transfer() -> Iterator[tuple[str, float, float, list[float]]]:
         (warm,) = tvmbench.tune(network, seconds=cold.seconds / 4, logs=source.log, **common, **own)
         logs = [[], [source.log], [source.log, warm.log], [cold.log]]
         yield title, cold.seconds, warm.seconds, race(network, common | own, logs)
-
-
-def large_log(path: Path, records: int) -> list[float]:
-    """Seconds to open a log of so many records and choose from it: at first, and then again."""
-    rng, lines = random.Random(0), next(_SHIPPED.glob("*.jsonl")).read_text().splitlines()
-    with path.open("w") as file:
-        for _ in range(records):  # on 50 devices; as after `tune`, most were never checked
-            line = rng.choice(lines).replace('"name":"', f'"name":"{rng.randrange(50)} ')
-            line = line.replace('"chosen":true', '"chosen":false')
-            print(line.replace('"checked":true', '"checked":false', rng.random() < 0.9), file=file)
-    seconds = []
-    for _ in range(2):
-        began = time.monotonic()
-        history = History(Sources((path,), usual=False))
-        places = list(history)
-        assert sum(len(history.best(*place)) for place in places if place[1] == places[0][1])
-        seconds.append(time.monotonic() - began)
-    return seconds
