@@ -11,6 +11,7 @@ from tvmbench import cache
 from tvmbench.bench.result import Machine, Result, Row
 from tvmbench.frontends.builtin import manifests
 
+_DEVICES, _TRIALS = 50, 250
 ENGINES = ("tvm", "torch", "onnxruntime", "openvino", "mnn")
 MACHINE = Machine(
     cpu="A CPU", isa="avx2", cpus=8, memory_gb=32, system="Linux", python="3.11", tvmbench="0"
@@ -49,12 +50,14 @@ def write_results(folder: Path, count: int) -> None:
 
 
 def write_log(path: Path, records: int) -> None:
-    """On 50 devices. As after `tune`, most records were never checked."""
+    """As `tune` leaves them: many trials of each kernel, of which a few were checked."""
     lot, shipped = random.Random(0), min((cache.SHIPPED / "tuning_logs").glob("*.jsonl"))
-    lines = shipped.read_text().splitlines()
+    lines = shipped.read_text().replace('"chosen":true', '"chosen":false').splitlines()
     with path.open("w") as file:
         for number in range(records):
-            line = lot.choice(lines).replace('"name":"', f'"name":"{lot.randrange(50)} ')
-            line = line.replace('"chosen":true', '"chosen":false')
-            line = line.replace('"times_ms":[', f'"times_ms":[{number + 1},')  # no two are equal
+            if number % _TRIALS == 0:
+                kernel = lot.choice(lines).replace(
+                    '"name":"', f'"name":"{lot.randrange(_DEVICES)} '
+                )
+            line = kernel.replace('"times_ms":[', f'"times_ms":[{number + 1},')  # no two are equal
             print(line.replace('"checked":true', '"checked":false', lot.random() < 0.9), file=file)

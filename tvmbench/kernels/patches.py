@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -52,7 +53,7 @@ class Patches:
     def in_width(self) -> int:
         return self.width + self.conv.kernel[1] - 1
 
-    @property
+    @cached_property
     def points(self) -> int:
         return self.in_height * self.in_width
 
@@ -62,7 +63,7 @@ class Patches:
             self.conv.out_width, self.width
         )
 
-    @property
+    @cached_property
     def count(self) -> int:
         return self.conv.batch * self.grid[0] * self.grid[1]
 

@@ -105,37 +105,23 @@ class Block(NamedTuple):
     stop: Expr
 
 
-@dataclass(frozen=True)
 class Blocking:
-    """How the threads share out tiles and panels, and how many tiles meet a panel in a row."""
+    """How the threads share out tiles and panels, and how many tiles meet a panel in a row.
 
-    tiles: int
-    panels: int
-    threads: int
-    panel_threads: int  # threads that take the same tiles and different panels
-    block: int  # at most so many tiles stay in cache while the panels go by
+    `panel_threads` take the same tiles and different panels. At most `block` tiles stay in cache
+    while the panels go by.
+    """
 
-    @property
-    def tile_threads(self) -> int:
-        return self.threads // self.panel_threads
-
-    @property
-    def blocks(self) -> int:
-        """Per thread."""
-        return ceil_div(ceil_div(self.tiles, self.tile_threads), self.block)
-
-    @property
-    def block_tiles(self) -> int:
-        """In the largest block."""
-        return ceil_div(self.tiles, self.blocks * self.tile_threads)
-
-    @property
-    def thread_tiles(self) -> int:
-        return ceil_div(self.tiles, self.tile_threads)
-
-    @property
-    def thread_panels(self) -> int:
-        return ceil_div(self.panels, self.panel_threads)
+    def __init__(
+        self, tiles: int, panels: int, threads: int, panel_threads: int, block: int
+    ) -> None:
+        self.tiles, self.panels = tiles, panels
+        self.threads, self.panel_threads = threads, panel_threads
+        self.tile_threads = threads // panel_threads
+        self.thread_tiles = ceil_div(tiles, self.tile_threads)
+        self.thread_panels = ceil_div(panels, panel_threads)
+        self.blocks = ceil_div(self.thread_tiles, block)  # of one thread
+        self.block_tiles = ceil_div(tiles, self.blocks * self.tile_threads)  # in the largest
 
     def each_block(self, code: Code, thread: Expr) -> Iterator[Block]:
         first_block = thread // self.panel_threads * self.blocks

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from tvmbench.integers import ceil_div, round_up
@@ -41,6 +42,7 @@ class Pieces:
     unit: int = 1
 
     @classmethod
+    @lru_cache(maxsize=4096)
     def of_at_most(cls, total: int, units: int, unit: int = 1, multiple: int = 1) -> Pieces:
         """Pieces of at most `units` units, and a `multiple` of pieces if there are enough units."""
         available = ceil_div(total, unit)

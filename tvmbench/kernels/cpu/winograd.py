@@ -73,7 +73,7 @@ class Winograd(Schedule):
         return [(r, v) for r, v in shapes if groups == 1 or filters % (v * cpu.lanes) == 0]
 
     def _patches(self, conv: Conv) -> Patches:
-        return Patches(merging.merged(conv), self.patch_height, self.patch_width)
+        return _patches_of(conv, self.patch_height, self.patch_width)
 
     def _tiles(self, patches: Patches, cpu: Cpu) -> Pieces:
         return Pieces.of_at_most(patches.count, self.rows, 1, cpu.threads // self.panel_threads)
@@ -233,6 +233,11 @@ class Emitter:
                 for channel in code.loop(channels, name="channel"):
                     sums.add_product(inputs + channel, self.in_patch, weights(channel))
                 sums.spill(results + first * self.out_patch, self.out_patch)
+
+
+@lru_cache(maxsize=1024)
+def _patches_of(conv: Conv, height: int, width: int) -> Patches:
+    return Patches(merging.merged(conv), height, width)
 
 
 @lru_cache(maxsize=1024)
