@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypedDict
 
 from pydantic import BaseModel, ValidationError
 
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.devices import discovery, matching, presets
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
@@ -105,6 +105,9 @@ class Settings:
                 for known, source in zip(named, sources, strict=True)
             )
             undo.pop_all()
+        for captured in (source for source in resolved if source not in named):
+            assert captured.path is not None
+            leftovers.keep(captured.path.parent, captured)
         where = found.device, found.present, found.preset, sites
         return cls(resolved, shapes, dtype, logs, *where, mode)
 
@@ -206,13 +209,16 @@ def _shapes(options: Options) -> Shapes:
     if examples is not None:
         data = live.store_examples(examples)
     path = Path(data).expanduser().absolute() if data else None
-    return Shapes(
+    shapes = Shapes(
         options.get("batch"),
         tuple(map(TensorSpec.parse, texts)),
         tuple(outputs),
         path,
         examples is not None,
     )
+    if path and examples is not None:
+        leftovers.keep(path.parent, shapes)
+    return shapes
 
 
 def _dtype(options: Options) -> str:

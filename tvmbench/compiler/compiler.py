@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.devices.cpu import usable_cpus
 from tvmbench.devices.device import Device
 from tvmbench.errors import WorkerError
@@ -74,6 +74,7 @@ class Compiler:
             require_trainable(training, self.device, dtype)
             key = cache.key(key, self.device.threads, cache.code_version("training/**/*.py"))
         folder = cache.entry("programs", key, fill)
+        leftovers.keep(folder, network)  # which every build of it refers to
         return Lowered(network, folder, Program.read(folder))
 
     def binaries(

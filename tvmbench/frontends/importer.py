@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache as once
 from pathlib import Path
 
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import SIGNATURE_FILE, Network, Shapes, Signature
 from tvmbench.frontends.origin import Origin
@@ -63,7 +63,9 @@ def load(origin: Origin, shapes: Shapes, progress: Progress, train: bool = False
     signature = Signature.model_validate_json((folder / SIGNATURE_FILE).read_bytes())
     for note in signature.notes:
         progress(Note(f"{origin.name}: {note}"))
-    return Network(origin.name, folder, signature, origin)
+    network = Network(origin.name, folder, signature, origin)
+    leftovers.keep(folder, network)
+    return network
 
 
 def _content(origin: Origin) -> list[object]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.errors import InputError
 from tvmbench.logs import foreign, record, store
 from tvmbench.logs.lines import Line, Outlined, best_few, lines_of, outline
@@ -145,6 +145,7 @@ def _best(records: Iterable[Record]) -> Iterator[Line]:
 
 def _write_whole(path: Path, lines: Iterable[bytes]) -> None:
     """With no lines, there is no file."""
+    leftovers.remove_drafts(store.own_folder())
     if (first := next(lines := iter(lines), None)) is None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)

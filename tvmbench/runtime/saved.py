@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from glob import escape
 from importlib import metadata
 from pathlib import Path
 from typing import Literal
@@ -15,7 +16,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 import tvmbench
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.devices.device import Device
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import SAMPLE_FILES, Network, Signature
@@ -143,6 +144,7 @@ def write(source: Loadable, header: Header, path: Path) -> None:
     plan = source.plan()
     constants = np.zeros(plan.constants_size, np.uint8)
     source.write_constants(constants)
+    leftovers.remove_drafts(path.parent, f"*-{escape(path.name)}")
     with cache.draft_of(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         archive.writestr(_HEADER, header.model_dump_json(indent=1))
         archive.writestr(_PLAN, plan.model_dump_json(), zipfile.ZIP_DEFLATED)

@@ -11,7 +11,7 @@ from typing import BinaryIO, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.bench.result import Machine, Result, Row
 from tvmbench.errors import InputError
 
@@ -82,6 +82,8 @@ def opened(path: Path, machine: Machine) -> Iterator[Folder]:
             raise InputError(f"Another suite is running in {path}. Pass another --out.") from None
         except OSError as error:
             raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
+        for name in (RESULT, TABLE, DETAILS):
+            leftovers.remove_drafts(path, f"*-{name}")
         folder = Folder(path, journal, log)
         for other in (entry.machine for entry in folder.entries.values()):
             if (other.cpu, other.cpus) != (machine.cpu, machine.cpus):

@@ -1,7 +1,6 @@
 """Compiles TensorIR to object code. No system compiler or linker is involved."""
 
 import tempfile
-from pathlib import Path
 from typing import Any
 
 import tvm
@@ -46,6 +45,6 @@ def compile_code(code: Code, symbol: str, cpu: Cpu) -> Binary:
 
 
 def object_code(module: Any) -> bytes:
-    with tempfile.NamedTemporaryFile(suffix=".o") as file:
-        module.write_to_file(file.name, "o")
-        return Path(file.name).read_bytes()
+    with tempfile.TemporaryFile() as file:  # with no name, it cannot outlive a killed worker
+        module.write_to_file(f"/dev/fd/{file.fileno()}", "o")
+        return file.read()
