@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from tvmbench.devices.gpu import Gpu, GpuTarget
+from tvmbench.devices.toolchain import Toolchain
 from tvmbench.errors import InputError, install_extra
-from tvmbench.toolchains.toolchain import Toolchain
 
 
 @dataclass(frozen=True)
