@@ -1,6 +1,8 @@
 """What is particular to each driver, and to finding a device."""
 
 import json
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -53,6 +55,27 @@ def test_cuda_replays_one_graph_on_the_device_asked_for(use_rig, calls, tmp_path
     assert {call["device"] for call in seen} == {1}
     assert sum(call["call"] == "launch" for call in seen) == made.launches  # only the first run
     assert {call["launches"] for call in seen if call["call"] == "graph"} == {made.launches}
+
+
+FREEING = """
+import sys, threading
+sys.modules["torch"] = None  # it would load the real CUDA
+from tvmbench.devices import presets
+from tvmbench.drivers import cuda_vm
+
+buffers = [cuda_vm.CudaVm(presets.find("h100").gpu).allocate(64)]
+with cuda_vm._turns:  # as a capture does
+    (other := threading.Thread(target=buffers.clear)).start()
+    other.join(0.3)
+    assert other.is_alive()
+other.join()
+"""
+
+
+def test_cuda_frees_nothing_while_another_thread_captures(use_rig):
+    use_rig("cuda-interpreted")
+    done = subprocess.run([sys.executable, "-c", FREEING], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize(("name", "tensor_cores"), [("cuda-turing", 1), ("cuda-pascal", 0)])

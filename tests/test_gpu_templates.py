@@ -123,7 +123,7 @@ def test_a_kernel_with_too_many_sums_is_reported_as_spilling(require):
     assert build(Kernel(work), greedy, H100).launches[0].spilled > 0
 
 
-@pytest.mark.parametrize("arch", ["gfx900", "gfx90a", "gfx942", "gfx1100"])
+@pytest.mark.parametrize("arch", ["gfx900", "gfx90a", "gfx942", "gfx1100", "gfx1201"])
 def test_amd_threads_finish_with_shared_memory_before_a_barrier(arch, require, monkeypatch):
     require(rocm)
     listings, finish = [], rocm.finish
@@ -133,9 +133,11 @@ def test_amd_threads_finish_with_shared_memory_before_a_barrier(arch, require, m
         return finish(module, gpu)
 
     monkeypatch.setattr(rocm, "finish", listen)
-    gpu, work = replace(MI210, arch=arch, warp=32 if arch == "gfx1100" else 64), LAYERS[1]
+    gpu, work = replace(MI210, arch=arch, warp=32 if arch.startswith("gfx1") else 64), LAYERS[1]
     build(Kernel(work), next(s for s in catalog.ranked(work, gpu) if s.slices > 1), gpu)
-    events = re.findall(r"\bds_[a-z]+|lgkmcnt\(0\)|\bs_barrier\b", listings[0])
-    before_barriers = [a for a, b in pairwise(events) if b == "s_barrier"]
+    events = re.findall(
+        r"\bds_[a-z]+|lgkmcnt\(0\)|dscnt 0x0\b|\bs_barrier(?:_signal)?\b", listings[0]
+    )
+    before_barriers = [a for a, b in pairwise(events) if b.startswith("s_barrier")]
     assert len(before_barriers) >= 3
     assert not [event for event in before_barriers if event.startswith("ds_")]

@@ -2,6 +2,7 @@
 
 import socket
 import subprocess
+import time
 from contextlib import ExitStack
 
 import psutil
@@ -11,6 +12,7 @@ from models import COMMAND, cli, cli_json, logged, small_cnn
 import tvmbench
 from tvmbench.progress import Note, TuningStatus
 from tvmbench.remote.address import Address
+from tvmbench.workers.worker import Worker
 
 pytestmark = pytest.mark.slow
 
@@ -90,6 +92,18 @@ def test_a_plan_driven_target_runs_where_only_the_server_has_it(
     assert cli_json("tune", path, *options, "--trials", 2)["tuned"][0]["trials"] == 2
     ours, other = cli_json("compare", "--engines", "tvm,ort", "--repeat", 2)["results"]
     assert (ours["status"], ours["device"], other["status"]) == ("ok", rig.device.name, "skipped")
+
+
+def test_a_server_outlives_a_session_that_is_killed(serve, rpc, tmp_path):
+    server, path = serve("--rpc", rpc, "--port", free_port()), small_cnn(tmp_path / "model.onnx")
+    (listener,) = server.children()
+    with Worker("link", "tvmbench.remote.link") as link:
+        link.hold("Link", Address.parse(rpc))
+        (session,) = listener.children()
+        session.kill()
+    deadline = time.monotonic() + 30
+    while (done := cli("run", path, "--rpc", rpc, "--repeat", 1)).returncode:
+        assert time.monotonic() < deadline, done.stderr
 
 
 def test_what_is_missing_is_named_at_once(rpc, tmp_path):

@@ -1,5 +1,6 @@
 """A GPU, as templates and logs know it."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -9,7 +10,7 @@ GpuTarget = Literal["cuda", "rocm", "vulkan", "opencl", "metal", "nvptx"]
 
 # Kernels index with 32-bit integers, and a float16 buffer of this size still leaves some room.
 LARGEST_BUFFER = 2**32 - 2**24
-MOST_THREADS = 256  # in our blocks: TVM's limit for ROCm, and what OpenCL allows any kernel
+MOST_THREADS = 256  # in our blocks: TVM's limit for ROCm, and many OpenCL devices'
 _THROUGH_WGSL = ("vulkan", "metal")
 
 
@@ -59,7 +60,12 @@ class Gpu:
     @property
     def barrier_awaits_loads(self) -> bool:
         """In AMD's machine code, a barrier also waits for loads from global memory."""
-        return self.arch.startswith("gfx")
+        return self.arch.startswith("gfx") and self.barrier_awaits_shared
+
+    @property
+    def barrier_awaits_shared(self) -> bool:
+        """From gfx12 on, TVM's barrier lets a thread pass with shared memory still unwritten."""
+        return not re.fullmatch(r"gfx1[2-9]\w\w", self.arch)
 
     @property
     def build_seconds(self) -> float:

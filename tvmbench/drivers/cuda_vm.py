@@ -15,12 +15,24 @@ from tvm import relax
 from tvmbench.devices.gpu import Gpu
 from tvmbench.drivers.driver import Buffer, Call
 from tvmbench.errors import InputError, install_extra
+from tvmbench.toolchains.cuda import offer_toolkit
 
 _AXES = [f"{level}Idx.{axis}" for level in ("block", "thread") for axis in "xyz"]
 _POINTER = struct.pack("<BBH", 3, 64, 1)  # the DLDataType of an opaque handle
 
 # While one thread captures a graph, CUDA refuses most calls from all the others.
 _turns = threading.RLock()
+
+
+class _Buffer:
+    """TVM aborts the process if freeing fails, so that waits its turn too."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __del__(self) -> None:
+        with _turns:
+            del self.tensor
 
 
 class CudaVm:
@@ -31,15 +43,15 @@ class CudaVm:
 
     def allocate(self, size: int) -> Buffer:
         with _turns:
-            return tvm.runtime.empty((size,), "uint8", self._device)
+            return _Buffer(tvm.runtime.empty((size,), "uint8", self._device))
 
     def write(self, buffer: Buffer, data: np.ndarray) -> None:
         with _turns:
-            buffer._create_view(data.shape).copyfrom(data)
+            buffer.tensor._create_view(data.shape).copyfrom(data)
 
     def read(self, buffer: Buffer, size: int) -> np.ndarray:
         with _turns:
-            return np.asarray(buffer._create_view((size,)).numpy())
+            return np.asarray(buffer.tensor._create_view((size,)).numpy())
 
     def prepare(self, calls: Sequence[Call]) -> "_Graph":
         # Every launch is a call of TVM's own device function: its buffers, then its extents.
@@ -47,7 +59,7 @@ class CudaVm:
         builder.declare_function("launches", relax.exec_builder.VMFuncKind.VM_FUNC)
         with builder.function("launches", num_inputs=0):
             for launch, buffers in calls:
-                pointers = [ctypes.c_void_p(buffer.data_ptr()) for buffer in buffers]
+                pointers = [ctypes.c_void_p(buffer.tensor.data_ptr()) for buffer in buffers]
                 constants = [builder.convert_constant(pointer) for pointer in pointers]
                 extents = map(builder.imm, launch.grid + launch.block)
                 builder.emit_call(launch.name, [*constants, *extents])
@@ -92,10 +104,11 @@ def _load_runtime() -> None:
         try:
             from cuda.pathfinder import load_nvidia_dynamic_lib
 
+            offer_toolkit()
             load_nvidia_dynamic_lib("cudart")
-        except (ImportError, RuntimeError):
-            raise InputError(f"CUDA's runtime is missing: {install_extra('cuda')}.") from None
-        ctypes.CDLL(str(Path(tvm.__file__).parent / "lib/libtvm_runtime_cuda.so"))
+            ctypes.CDLL(str(Path(tvm.__file__).parent / "lib/libtvm_runtime_cuda.so"))
+        except (ImportError, OSError, RuntimeError):
+            raise InputError(f"CUDA 13's runtime is missing: {install_extra('cuda')}.") from None
 
 
 def _load_module(name: str, code: bytes, buffers: int) -> Any:

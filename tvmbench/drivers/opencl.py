@@ -11,6 +11,7 @@ import pyopencl as cl
 from tvmbench.devices.gpu import LARGEST_BUFFER, Gpu
 from tvmbench.drivers.driver import Buffer, Call, HostLoop
 from tvmbench.errors import InputError
+from tvmbench.kernels.binary import Launch
 
 
 def devices(target: str) -> list[Gpu]:
@@ -65,10 +66,10 @@ class OpenCl:
 
     def prepare(self, calls: Sequence[Call]) -> HostLoop:
         with ThreadPoolExecutor() as threads:
-            list(threads.map(self._program, {launch.code for launch, _ in calls}))
+            list(threads.map(self._program, {launch for launch, _ in calls}))
         bound = []
         for launch, buffers in calls:
-            kernel = cl.Kernel(self._program(launch.code), launch.name)
+            kernel = cl.Kernel(self._program(launch), launch.name)
             for position, buffer in enumerate(buffers):
                 kernel.set_arg(position, buffer)
             bound.append((kernel, np.multiply(launch.grid, launch.block).tolist(), launch.block))
@@ -80,9 +81,12 @@ class OpenCl:
 
         return HostLoop(run, calls)
 
-    def _compile(self, code: bytes) -> Any:
+    def _compile(self, launch: Launch) -> Any:
+        # Left to guess the block, a compiler may use more registers than leave room for it.
+        required = f"__kernel __attribute__((reqd_work_group_size{launch.block})) "
+        source = launch.code.decode().replace("__kernel ", required)
         # Drivers have caches of their own, and pyopencl's would keep every candidate for good.
-        return cl.Program(self._context, code.decode()).build(options=["-w"], cache_dir=False)
+        return cl.Program(self._context, source).build(options=["-w"], cache_dir=False)
 
 
 connect = OpenCl

@@ -38,6 +38,8 @@ class Server:
         tvm_ffi.register_global_func(REQUEST, _Session().answer)
         multiprocessing.set_start_method("fork")  # each session inherits that function
         joining: Any = {"tracker_addr": (tracker.host, tracker.port), "key": tracker.key}
+        if host not in ("0.0.0.0", "::"):  # or else the tracker hands out the address that it sees
+            joining["custom_addr"] = host
         self._start = partial(_listening, PopenRPCServerState, host, **joining)
         self._state = self._start(ports=ports)
 
@@ -48,6 +50,7 @@ class Server:
         """TVM's loop ends when a session ends badly, or its tracker stays away."""
         while True:
             self._state.thread.join()
+            os.chdir("/")  # that session left this process in its folder, which is then deleted
             self._state.sock.close()
             time.sleep(1)
             self._state = self._start(ports=range(self.port(), self.port() + 1))

@@ -93,7 +93,10 @@ def _compile(source: str, arch: str) -> Compiled:
 
 
 def offer_toolkit() -> None:
-    """Beyond pip's packages, NVIDIA's finder looks only in `CUDA_HOME` or `CUDA_PATH`."""
+    """Beyond pip's packages, NVIDIA's finder looks only in `CUDA_HOME` or `CUDA_PATH`.
+
+    It reads them once, so this comes before its first search.
+    """
     if "CUDA_PATH" not in os.environ:
         os.environ.setdefault("CUDA_HOME", "/usr/local/cuda")
 
@@ -102,6 +105,7 @@ def offer_toolkit() -> None:
 def _architectures() -> list[int]:
     from cuda.bindings import nvrtc
 
+    offer_toolkit()
     return list(nvrtc.nvrtcGetSupportedArchs()[1])
 
 

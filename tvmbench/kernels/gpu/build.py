@@ -54,6 +54,17 @@ def tvm_target(gpu: Gpu) -> Any:
 def generate(name: str, function: Any, gpu: Gpu) -> Any:
     """TVM's module of one function."""
     target = tvm_target(gpu)
+    if not gpu.barrier_awaits_shared:
+        function = function.with_body(tvm_ffi.structural_map(function.body, (tirx.Evaluate, _wait)))
     named = function.with_attr({"global_symbol": name, "target": target})
     module = tirx.transform.LowerIntrin()(tvm.IRModule({name: named}))
     return tvm.get_global_func(f"target.build.{target.kind.name}")(module, target)
+
+
+def _wait(statement: Any) -> Any:
+    """Before a barrier, for this thread's reads and writes of shared memory."""
+    call = statement.value
+    if not (isinstance(call, tvm.ir.Call) and call.op == tvm.ir.Op.get("tirx.tvm_storage_sync")):
+        return statement
+    wait = tirx.call_llvm_intrin("void", "llvm.amdgcn.s.wait.dscnt", tirx.const(0, "int16"))
+    return tirx.stmt_seq(tirx.Evaluate(wait), statement)
