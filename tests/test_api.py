@@ -115,14 +115,16 @@ def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):
     assert done.stdout == "4 ok 3\n", done.stderr
 
 
-@pytest.mark.parametrize("size", [1e-25, 1e25])
-def test_activations_of_any_size_are_right(tmp_path, size):
-    """Their squares are out of range, which rules out pairs."""
-    body = "a = Max(x, least) b = Mul(a, size) c = Relu(b) y = MatMul(c, w)"
-    weights = {"least": np.float32([-9]), "size": np.float32([size]), "w": (256, 256)}
-    path = write(tmp_path / "m.onnx", "(float[64, 256] x) => (float[] y)", body, **weights)
-    (row,) = tvmbench.run(path, repeat=1).results
-    assert row.status == "ok" and row.rel_error < 1e-5
+@pytest.mark.parametrize("node", ["MatMul(x, w)", "MatMul(x, nearly)"])
+def test_a_filter_bank_gives_a_quiet_band_beside_a_loud_one(tmp_path, node):
+    """The sample's bands are all alike, so its check would not tell."""
+    distance = abs(np.arange(256)[:, None] / 4 - np.arange(64))
+    banks = {"w": np.maximum(1 - distance, 0), "nearly": np.exp(-(distance**2))}
+    banks = {name: bank.astype(np.float32) for name, bank in banks.items()}
+    path = write(tmp_path / "m.onnx", "(float[64, 256] x) => (float[] y)", f"y = {node}", **banks)
+    x = np.tile(np.geomspace(1e6, 1e-6, 256, dtype=np.float32), (64, 1))
+    (expected,) = onnxruntime_outputs(path, x=x)
+    np.testing.assert_allclose(tvmbench.compile(path)(x), expected, rtol=1e-5)
 
 
 def test_a_network_that_amplifies_rounding_gets_more_exact_kernels(tmp_path, cpu):

@@ -26,6 +26,17 @@ def test_norm_residual_and_activation_join_the_convolution(lower):
     assert lowering.kernels[1].tail == Tail(True, Activation("relu"))
 
 
+@pytest.mark.parametrize(
+    ("zeros", "sparse"),
+    [(np.s_[:0], False), (np.s_[:9], False), (np.s_[:, :3], False), (np.s_[:9, 2], True)],
+)
+def test_only_weights_that_keep_inputs_from_some_results_are_sparse(lower, zeros, sparse):
+    weights = np.random.default_rng(0).standard_normal((32, 8), np.float32)
+    weights[zeros] = 0
+    (kernel,) = lower("y = MatMul(x, w)", "float[6, 32] x", w=weights).kernels
+    assert kernel.work.sparse == sparse
+
+
 def test_only_the_ends_are_transposed(lower):
     body = f"""
         a = Conv {SAME} (x, w)

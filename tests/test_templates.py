@@ -163,19 +163,18 @@ def paired_product(x, weights, cpu):
 def test_pairs_are_exact_whatever_the_sizes(uneven, cpu):
     rng = np.random.default_rng(0)
     x, weights = rng.standard_normal((48, 1024)), rng.standard_normal((64, 1024))
-    units = 10 ** rng.uniform(-12, 12, 1024)
+    units = 10 ** rng.uniform(-32, 32, 1024)
     x, weights = {
         "rows": (x * units[:48, None], weights),
         "columns": (x, weights * units[:64, None]),
         "inputs": (x * units**0.5, weights / units**0.5),
-        "outliers": (x * np.where(rng.random(x.shape) < 0.003, 1e4, 1), weights),
+        "outliers": (x * np.where(rng.random(x.shape) < 0.02, 1e4, 1), weights),
         "positive": (abs(x) + 3, weights),
     }[uneven]
     x, weights = x.astype(np.float32), weights.astype(np.float32)
-    expected = x.astype(np.float64) @ weights.T
-    scale = np.outer(*(np.linalg.norm(expected, axis=axis) for axis in (1, 0)))
-    scale /= np.linalg.norm(expected)
-    assert (abs(paired_product(x, weights, cpu) - expected) < 3e-5 * scale).all()
+    left, right = x.astype(np.float64), weights.T.astype(np.float64)
+    error = abs(paired_product(x, weights, cpu) - left @ right)
+    assert (error < 4e-6 * (abs(left) @ abs(right))).all()
 
 
 def test_pairs_keep_zeros_and_keep_a_bad_row_to_itself(cpu):
@@ -184,10 +183,10 @@ def test_pairs_keep_zeros_and_keep_a_bad_row_to_itself(cpu):
     x[0], weights[3], weights[:, 7] = 0, 0, 0
     clean = paired_product(x, weights, cpu)
     assert not clean[0].any() and not clean[:, 3].any()
-    x[1, 5], x[2, 6], x[4] = np.nan, np.inf, 1e25
+    x[1, 5], x[2, 6] = np.nan, np.inf
     spoilt = paired_product(x, weights, cpu)
-    assert not np.isfinite(spoilt[[1, 2, 4]]).any()
-    np.testing.assert_array_equal(*(np.delete(y, [1, 2, 4], axis=0) for y in (spoilt, clean)))
+    assert not np.isfinite(spoilt[[1, 2]]).any()
+    np.testing.assert_array_equal(*(np.delete(y, [1, 2], axis=0) for y in (spoilt, clean)))
 
 
 def test_check_notices_a_kernel_that_writes_between_the_rows(cpu):

@@ -72,6 +72,7 @@ class Conv(Windowed):
     filters: int
     groups: int = 1
     planar: bool = False  # the input is channels-first, as a network's own input usually is
+    sparse: bool = False  # some results ignore many inputs, which must then not affect them
 
     @property
     def input_shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -131,6 +132,7 @@ class Dense:
     depth: int
     columns: int
     dtype: Precision = "float32"
+    sparse: bool = False  # as a convolution's
 
     @property
     def input_shapes(self) -> tuple[tuple[int, ...], ...]:

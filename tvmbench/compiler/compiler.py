@@ -104,16 +104,14 @@ class Compiler:
         """The network with the best schedules in `history` that are accurate enough for it.
 
         Some networks amplify rounding errors a hundredfold, and cannot afford large Winograd
-        patches. Others have activations too large or too small for pairs. An error that is left
-        with the exactest kernels is for the caller's check.
+        patches. A far larger error is no matter of rounding, and is left for the caller's check.
         """
         name, limits = lowered.network.name, lowered.network.limits(lowered.program.precision)
         tried: list[tuple[float, Selection]] = []
         for rounding in ROUNDING_LEVELS:
             selection, error = self._checked(lowered, history, rounding)
             tried.append((error, replace(selection, error=error)))
-            is_exact = not any(s.rounding(work) for work, s in selection.schedules.items())
-            if error <= limits.comfortable or is_exact:
+            if not limits.comfortable < error < limits.rounding:
                 break
         error, best = min(tried, key=lambda pair: pair[0])
         if error < tried[0][0]:

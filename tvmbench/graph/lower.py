@@ -33,6 +33,7 @@ from tvmbench.graph.program import (
     TemplateStep,
 )
 from tvmbench.graph.simplify import simplify
+from tvmbench.graph.sparse import mark_sparse
 from tvmbench.kernels.binary import Binary
 from tvmbench.kernels.build import build_generic
 from tvmbench.workloads import Kernel
@@ -95,7 +96,7 @@ def write_program(
 
 
 def _passes(device: Device, half: bool, templates: bool) -> list[Callable[[ir.Graph], None]]:
-    placing = [simplify, recognise_attention, lay_out, recognise_norms, fuse_tails]
+    placing = [simplify, recognise_attention, lay_out, recognise_norms, fuse_tails, mark_sparse]
     return [
         guards.add_guards,
         *placing * templates,

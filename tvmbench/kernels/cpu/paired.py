@@ -45,8 +45,9 @@ class Paired(Schedule):
 
     @classmethod
     def space(cls, work: Workload, cpu: Cpu) -> Iterator[Self]:
-        if not isinstance(work, Conv | Dense) or (conv := as_lines(work)).groups > 1:
+        if not (isinstance(work, Conv | Dense) and pairs.suit(work)):
             return
+        conv = as_lines(work)
         row_bytes = 4 * pairs.Depth(depth_of(conv)).pitch
         for rows, vectors in pairs.tile_shapes(conv.out_pixels, depth_of(conv), conv.filters, cpu):
             whole = cls(rows, vectors, 1, 1, 0)._blocking(conv, cpu)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from tvmbench.kernels.cpu.patches import Transformer
 from tvmbench.kernels.cpu.winograd import Emitter, Winograd
 from tvmbench.kernels.patches import Patches
 from tvmbench.kernels.template import Cost
-from tvmbench.workloads import Conv, Kernel
+from tvmbench.workloads import Conv, Kernel, Workload
 
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Pointer
@@ -29,9 +29,13 @@ class PairedWinograd(Winograd):
     template = "paired_winograd"
 
     @classmethod
+    def space(cls, work: Workload, cpu: Cpu) -> Iterator[Self]:
+        if isinstance(work, Conv) and pairs.suit(work):
+            yield from super().space(work, cpu)
+
+    @classmethod
     def _tile_shapes(cls, patches: Patches, cpu: Cpu) -> list[tuple[int, int]]:
-        if (conv := patches.conv).groups > 1:
-            return []
+        conv = patches.conv
         shapes = pairs.tile_shapes(patches.count, conv.channels, conv.filters, cpu)
         widest = min(_PANEL, ceil_div(conv.filters, cpu.lanes))
         return [(rows, widest if pairs.is_narrow(cpu) else vectors) for rows, vectors in shapes]

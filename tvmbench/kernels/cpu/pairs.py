@@ -26,6 +26,7 @@ from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
 from tvmbench.kernels.template import Cost
+from tvmbench.workloads import Conv, Dense
 
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Pointer
@@ -34,7 +35,8 @@ if TYPE_CHECKING:
 ROUNDING = 1  # as exact as plain sums in the norm, but not in each element
 
 _LEAST_ROWS, _LEAST_SIDE = 6, 24  # with less, the scaling costs more than pairs save
-_TINY = 1e-30  # what a row of zeros is divided by
+_TINY = 1e-30  # a sum of squares is safe from this to its inverse
+_SHIFT = 2.0**80  # brings any other row's within reach
 
 # For the estimate. A narrow tile's step was measured, and a wide one's is taken to be a plain one.
 _NARROW_STEP = 0.37  # cycles for each row
@@ -43,6 +45,11 @@ _PREPARE_MISS = 6.0  # more for each vector, where a block outgrows L2
 _SCALE_BACK = 0.6  # each register of a tile
 _ASK = 0.05  # for the next weights, in each step
 _UNASKED = 0.4  # each weight; a step reads too few of them for the hardware to run ahead
+
+
+def suit(work: Conv | Dense) -> bool:
+    """In pairs, every input of a row adds to the rounding of each of its results."""
+    return not work.sparse and getattr(work, "groups", 1) == 1
 
 
 def is_narrow(cpu: Cpu) -> bool:
@@ -147,23 +154,25 @@ class Depth:
     def normalise(self, code: Code, row: Pointer, cpu: Cpu) -> None:
         """Make a weighed row ready for pairs."""
         lanes, vectors = cpu.lanes, ceil_div(self.size, cpu.lanes)
-        squares, products = code.register(lanes), code.register(lanes)
-        squares.value = products.value = code.constant(0, lanes)
-        for vector in code.loop(vectors, name="vector"):
-            value = code.let(row.load(vector * lanes, lanes))
-            squares.value = value * value + squares.value
-            products.value = value * _swapped(code, value) + products.value
-        # Even lanes get the squares and odd ones the products, so that one fold serves both.
-        sums = code.let(squares.value + _swapped(code, squares.value))
-        mixed = code.shuffle([sums, products.value], [i + i % 2 * lanes for i in range(lanes)])
-        totals = code.fold(mixed, add, lanes=2)
-        size = code.let(code.sqrt(code.narrow(totals, 1) * code.constant(1 / self.size)))
-        scale = code.let(code.constant(1) / code.max(code.constant(_TINY), size))
-        row.store(self.padded, size)
-        row.store(self.padded + 1, code.narrow(totals, 1, 1) * scale * scale * code.constant(-1))
-        scales = code.let(code.spread(scale, lanes))
-        for vector in code.loop(vectors, name="vector"):
-            row.store(vector * lanes, row.load(vector * lanes, lanes) * scales)
+        totals, shift, number = code.register(2), code.register(1), code.constant
+
+        def multiply(factor: Expr) -> None:
+            factors = code.let(code.spread(factor, lanes))
+            for vector in code.loop(vectors, name="vector"):
+                row.store(vector * lanes, row.load(vector * lanes, lanes) * factors)
+
+        totals.value, shift.value = _sums(code, row, vectors, lanes), number(1)
+        squares = code.let(code.narrow(totals.value, 1))
+        for usual in code.branch(code.all(squares > number(_TINY), squares < number(1 / _TINY))):
+            if not usual:
+                shift.value = code.select(squares < number(1), number(_SHIFT), number(1 / _SHIFT))
+                multiply(shift.value)
+                totals.value = _sums(code, row, vectors, lanes)
+        size = code.let(code.sqrt(code.narrow(totals.value, 1) * number(1 / self.size)))
+        scale = code.let(number(1) / code.max(number(_TINY), size))  # the row may be all zeros
+        row.store(self.padded, size / shift.value)
+        row.store(self.padded + 1, code.narrow(totals.value, 1, 1) * scale * scale * number(-1))
+        multiply(scale)
 
 
 def weighed(code: Code, value: Expr, factors: Pointer, lanes: int) -> Expr:
@@ -214,6 +223,20 @@ class Tile(gemm.RegisterTile):
             register.value = value + bias.load(column, lanes) if bias else value
 
 
+def _sums(code: Code, row: Pointer, vectors: int, lanes: int) -> Expr:
+    """Two lanes: of the row's squares, and of its terms `a0 a1`."""
+    squares, products = code.register(lanes), code.register(lanes)
+    squares.value = products.value = code.constant(0, lanes)
+    for vector in code.loop(vectors, name="vector"):
+        value = code.let(row.load(vector * lanes, lanes))
+        squares.value = value * value + squares.value
+        products.value = value * _swapped(code, value) + products.value
+    # Even lanes get the squares and odd ones the products, so that one fold serves both.
+    sums = code.let(squares.value + _swapped(code, squares.value))
+    mixed = code.shuffle([sums, products.value], [i + i % 2 * lanes for i in range(lanes)])
+    return code.fold(mixed, add, lanes=2)
+
+
 def _swapped(code: Code, vector: Expr) -> Expr:
     """Each even lane changes places with the next."""
     return code.shuffle([vector], [lane ^ 1 for lane in range(code.lanes(vector))])
@@ -222,5 +245,8 @@ def _swapped(code: Code, vector: Expr) -> Expr:
 def _root_mean_square(matrices: np.ndarray, axis: str) -> np.ndarray:
     """Along the depth `k` or the columns `n`."""
     other, count = ("n", matrices.shape[-2]) if axis == "k" else ("k", matrices.shape[-1])
-    squares = np.einsum(f"...kn,...kn->...{other}", matrices, matrices)
+    for dtype in (np.float32, np.float64):  # the first is quicker, if the squares are in its range
+        squares = np.einsum(f"...kn,...kn->...{other}", matrices, matrices, dtype=dtype)
+        if _TINY < squares.min() <= squares.max() < 1 / _TINY:
+            break
     return np.asarray(np.sqrt(squares / count), np.float32)
