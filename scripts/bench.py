@@ -14,6 +14,7 @@ from comparisons import FAST, table
 from homes import fresh_home
 
 import tvmbench
+from tvmbench.bench.result import Result
 from tvmbench.engines.engine import ENGINES
 from tvmbench.frontends import builtin
 from tvmbench.report.table import milliseconds
@@ -50,7 +51,7 @@ def throughput(options: argparse.Namespace) -> None:
     _compare(NETWORKS[1:3], streams=2)
 
 
-def _compare(networks: Sequence[str], engines: Any = FAST, **options: int) -> list[tvmbench.Result]:
+def _compare(networks: Sequence[str], engines: Any = FAST, **options: int) -> list[Result]:
     results = [tvmbench.compare(n, target="cpu", engines=engines, **options) for n in networks]
     comparisons.show({n: result.results for n, result in zip(networks, results, strict=True)})
     return results

@@ -38,12 +38,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/draw", description=__doc__)
     parser.add_argument("seed", type=int)
     parser.add_argument("--count", type=int, default=10)
+    parser.add_argument("--skip", type=int, default=0, help="so many of the first")
     parser.add_argument("--time", type=duration, default=60, help="of tuning, for each network")
     parser.add_argument("--list", action="store_true", help="only name the networks")
     options, compared = parser.parse_args(), {}
+    lots = islice(drawn(options.seed), options.skip, None)
     with tempfile.TemporaryDirectory() as home:
         os.environ.setdefault("TVMBENCH_HOME", home)
-        for name, (height, width) in islice(drawn(options.seed), options.count):
+        for name, (height, width) in islice(lots, options.count):
             title = f"{name}, {height}x{width}"
             print(title, file=sys.stderr)
             if options.list:
