@@ -59,11 +59,13 @@ def _compare(networks: Sequence[str], engines: Any = FAST, **options: int) -> li
 
 def limit(options: argparse.Namespace) -> None:
     """No logs beside the shipped ones, and the time that those schedules' multiplies alone take."""
-    lines = []
-    for network in (*CONVOLUTIONAL, *NEWER):
+    networks, lines = (*CONVOLUTIONAL, *NEWER), []
+    profiles = [tvmbench.profile(network, target="cpu") for network in networks]
+    peak = max(profile.limit_gflops for profile in profiles)
+    print(f"The peak is {peak:.0f} GFLOP/s.\n")
+    for network, profile in zip(networks, profiles, strict=True):
         untuned, tuned = reuse.race(network, {"target": "cpu"}, [[], [SHIPPED]])
-        profile = tvmbench.profile(network, target="cpu")
-        least = sum(k.ms * (k.gflops or 0) for k in profile.kernels) / profile.limit_gflops
+        least = sum(kernel.ms * (kernel.gflops or 0) for kernel in profile.kernels) / peak
         times = map(milliseconds, (untuned, tuned))
         shares = f"{untuned / tuned:.2f}x", milliseconds(least), f"{least / tuned:.0%}"
         lines.append([network, *times, *shares])

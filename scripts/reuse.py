@@ -13,7 +13,7 @@ from tvmbench.progress import silent
 from tvmbench.settings import Settings
 from tvmbench.workers.worker import Worker
 
-_SECONDS = 8.0
+_SECONDS = 6.0
 
 
 def race(network: str, options: dict[str, Any], logs: Sequence[Sequence[Path]]) -> list[float]:

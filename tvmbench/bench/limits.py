@@ -1,5 +1,8 @@
 """Measures what a device can do at best. This runs in a worker."""
 
+import time
+from math import inf
+
 from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.kernels import catalog
@@ -10,6 +13,7 @@ from tvmbench.tuning.measure import Stopwatch
 from tvmbench.workloads import Dense, Kernel, Scale
 
 _STREAM_BYTES, _STREAM_CHANNELS = 128 << 20, 1024  # beyond any cache
+_SECONDS = 0.5  # threads that have just woken may share a core for a tenth of a second
 
 
 def measure(device: Device) -> tuple[float, float]:
@@ -17,8 +21,11 @@ def measure(device: Device) -> tuple[float, float]:
     stopwatch = Stopwatch(device, 0)
 
     def billions_a_second(amount: int, kernel: Kernel, schedule: Schedule) -> float:
-        (samples,) = stopwatch.time(kernel, [(schedule, build(kernel, schedule, device))])
-        return amount / min(samples) / 1e6
+        candidate, least = (schedule, build(kernel, schedule, device)), inf
+        deadline = time.monotonic() + _SECONDS
+        while time.monotonic() < deadline:
+            least = min(least, *stopwatch.time(kernel, [candidate])[0])
+        return amount / least / 1e6
 
     peak = Peak(200_000) if isinstance(device, Cpu) else Peak(2_000 if device.software else 20_000)
     size = min(_STREAM_BYTES, device.buffer_bytes)
