@@ -115,6 +115,15 @@ def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):
     assert done.stdout == "4 ok 3\n", done.stderr
 
 
+@pytest.mark.parametrize(("node", "in_place"), [("MatMul(x, w)", True), ("Sin(x)", False)])
+def test_a_template_reads_an_array_wherever_it_lies(tmp_path, node, in_place):
+    path = write(tmp_path / "m.onnx", "(float[32, 64] x) => (float[] y)", f"y = {node}", w=(64, 32))
+    x = np.random.default_rng(0).standard_normal(1 + 32 * 64, np.float32)[1:].reshape(32, 64)
+    model = tvmbench.compile(path)
+    assert relative_error([model(x)], onnxruntime_outputs(path, x=x)) < 1e-5
+    assert np.shares_memory(model._executor._inputs[0], x) == in_place
+
+
 @pytest.mark.parametrize("node", ["MatMul(x, w)", "MatMul(x, nearly)"])
 def test_a_filter_bank_gives_a_quiet_band_beside_a_loud_one(tmp_path, node):
     """The sample's bands are all alike, so its check would not tell."""

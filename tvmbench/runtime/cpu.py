@@ -8,7 +8,8 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from tvmbench.graph.program import Place
+from tvmbench.graph.program import ALIGNMENT, Place
+from tvmbench.kernels import catalog
 from tvmbench.runtime import memory, native
 from tvmbench.runtime.executor import Executor
 from tvmbench.runtime.plan import Loadable
@@ -24,6 +25,12 @@ class CpuExecutor(Executor):
         self._staging = [memory.allocate(spec.nbytes) for spec in self._network.signature.inputs]
         self._inputs = self._staging
         self._input_tensors = [native.tensor(array) for array in self._inputs]
+        self._aligned = {  # templates read any address, and TVM's own kernels only such ones
+            place.start
+            for step in self._plan.steps
+            for place in step.operands
+            if place.space == "input" and step.symbol.rpartition("_")[0] not in catalog.TEMPLATES
+        }
 
         objects = [binary.code for binary in self._plan.binaries.values()]
         self._library: Any = native.link(objects) if objects else None
@@ -34,8 +41,9 @@ class CpuExecutor(Executor):
     def set_inputs(self, arrays: Sequence[np.ndarray]) -> None:
         """They are read in place if they are laid out for it."""
         self._inputs = []
-        for array, staging in zip(arrays, self._staging, strict=True):
-            if array.flags.c_contiguous and array.flags.writeable and array.ctypes.data % 64 == 0:
+        for number, (array, staging) in enumerate(zip(arrays, self._staging, strict=True)):
+            unit = ALIGNMENT if number in self._aligned else array.itemsize
+            if array.flags.c_contiguous and array.flags.writeable and array.ctypes.data % unit == 0:
                 self._inputs.append(array.reshape(-1).view(np.uint8))
             else:
                 staging.view(array.dtype).reshape(array.shape)[...] = array
