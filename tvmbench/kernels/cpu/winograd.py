@@ -56,7 +56,7 @@ class Winograd(Schedule):
         if not (isinstance(work, Conv) and _suits(conv := merging.merged(work))):
             return
         for height, width in patch_shapes(conv):
-            patches = Patches(conv, height, width)
+            patches = _patches_of(work, height, width)
             for rows, vectors in cls._tile_shapes(patches, cpu):
                 whole = cls(height, width, rows, vectors, 1, 1, 0)._blocking(patches, cpu)
                 for split in gemm.thread_splits(whole.tiles, whole.panels, cpu.threads):
