@@ -20,7 +20,7 @@ DTYPES = ("float32", "float16")
 GOALS = {None: 2.0, "CUDA graphs": 1.0}  # TVM's speed-up over each variant of PyTorch
 
 _MODULES = """
-    hypothesis joblib msgspec numpy onnx onnx_ir onnxruntime onnxscript platformdirs psutil
+    hypothesis msgspec numpy onnx onnx_ir onnxruntime onnxscript platformdirs psutil
     pydantic pytest rich scipy torch torchvision tvm tvm_ffi tvm_ffi_orcjit typer xgboost
 """
 

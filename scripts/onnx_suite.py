@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 
 import tvmbench
-from tvmbench.devices.cpu import usable_cpus
+from tvmbench.devices.allowance import usable_cpus
 from tvmbench.errors import WorkerError
 from tvmbench.workers.pool import Pool
 

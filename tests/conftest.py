@@ -6,8 +6,8 @@ import rigs
 from hypothesis import HealthCheck, settings
 
 from tvmbench.accuracy import limits
+from tvmbench.devices import allowance, discovery
 from tvmbench.devices import cpu as devices
-from tvmbench.devices import discovery
 from tvmbench.workers.worker import ENVIRONMENT
 
 os.environ.update(ENVIRONMENT)  # some tests import ONNX Runtime themselves
@@ -38,7 +38,7 @@ def cpu_by_default(monkeypatch):
 
 @pytest.fixture(scope="session")
 def cpu():
-    return devices.find(min(2, devices.usable_cpus()))
+    return devices.find(min(2, allowance.usable_cpus()))
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import textwrap
 from ast import literal_eval
 from dataclasses import dataclass
 
-import psutil
 import pytest
 from models import small_cnn
 from rich.console import Console
@@ -16,7 +15,7 @@ import tvmbench
 from tvmbench.bench import cores, sweep
 from tvmbench.bench.result import Result
 from tvmbench.compiler.compiler import Compiler
-from tvmbench.devices.cpu import usable_cpus
+from tvmbench.devices.allowance import usable_cores
 from tvmbench.engines.engine import ENGINES, Entry
 from tvmbench.report import table
 from tvmbench.workers.worker import Worker
@@ -97,13 +96,6 @@ def test_an_engine_that_goes_wrong_spoils_only_its_row(engine, model):
     assert "hangs, failed" in printed(table.comparison(result))
 
 
-def test_a_converter_ends_with_the_worker_that_started_it():
-    with Worker("test", "os") as worker:
-        child = psutil.Process(worker.call("spawnlp", os.P_NOWAIT, "sleep", "sleep", "60"))
-    psutil.wait_procs([child], timeout=5)
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
-
-
 @pytest.mark.slow
 def test_a_crash_in_the_compile_time_check_is_a_failed_row(model, monkeypatch, home):
     def crash(compiler, build):
@@ -131,7 +123,7 @@ def test_streams_run_at_once_on_cores_of_their_own(engine, model, cpu, tmp_path,
     name = engine("meets", body, threaded=threaded)
     (row,) = tvmbench.compare(model, engines=[name], streams=streams, repeat=3, timeout=20).results
     assert (row.status, row.streams, len(row.samples_ms)) == ("ok", streams, 3 * streams), row
-    assert row.threads == max(usable_cpus(physical=True) // streams, 1)
+    assert row.threads == max(usable_cores() // streams, 1)
     shares = [literal_eval(share.name) for share in (tmp_path / "call-1").iterdir()]
     assert sum(map(len, shares)) == len(set().union(*shares)) <= len(os.sched_getaffinity(0))
 

@@ -96,7 +96,7 @@ def test_a_plan_driven_target_runs_where_only_the_server_has_it(
 
 def test_a_server_outlives_a_session_that_is_killed(serve, rpc, tmp_path):
     server, path = serve("--rpc", rpc, "--port", free_port()), small_cnn(tmp_path / "model.onnx")
-    (listener,) = server.children()
+    (listener,) = server.children()[0].children()
     with Worker("link", "tvmbench.remote.link") as link:
         link.hold("Link", Address.parse(rpc))
         (session,) = listener.children()

@@ -1,6 +1,9 @@
+import os
 import signal
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -52,16 +55,69 @@ def test_telemetry_is_off_whatever_the_caller_set(monkeypatch):
         assert [worker.call("getenv", switch) for switch in switches] == ["1", "1"]
 
 
-def test_a_busy_worker_dies_with_its_parent():
-    script = (
-        "from tvmbench.workers.worker import Worker\n"
-        "worker = Worker('test', 'time')\n"
-        "print(worker.call('time'), flush=True)\n"
-        "worker.call('sleep', 600)"
-    )
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
-        parent.stdout.readline()
-        (child,) = psutil.Process(parent.pid).children()
-        parent.kill()
-    psutil.wait_procs([child], timeout=5)
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+def are_gone(processes):
+    deadline = time.monotonic() + 10
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            while process.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.01)
+    return True
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    return folder
+
+
+LITTER = "import os, tempfile; tempfile.mkdtemp(); os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60')"
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_worker_leaves_no_process_or_file(temporary, crashes):
+    with Worker("test", "builtins") as worker:
+        worker.call("exec", LITTER)
+        family = psutil.Process(worker.call("eval", "__import__('os').getpid()")).children()
+        assert len(family) == len(list(temporary.glob("*/tmp*"))) == 1
+        if crashes:
+            with pytest.raises(WorkerError, match="Aborted"):
+                worker.call("exec", "import os; os.abort()")
+    assert are_gone(family)
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.parametrize("whole_family", [False, True])
+def test_a_hung_worker_goes_with_its_parent(temporary, whole_family):
+    """It hangs in a library that holds Python's lock."""
+    hang = f"{LITTER}; import ctypes; open('hung', 'w'); ctypes.PyDLL(None).pause()"
+    script = f"from {Worker.__module__} import *; Worker('', 'builtins').call('exec', {hang!r})"
+    with psutil.Popen([sys.executable, "-c", script], cwd=temporary.parent) as parent:
+        while not (temporary.parent / "hung").exists():
+            assert parent.poll() is None
+            time.sleep(0.01)
+        family = parent.children(recursive=True)
+        for process in [*family * whole_family, parent]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert are_gone(family)
+    if whole_family:  # then the next worker tidies up
+        os.utime(next(temporary.iterdir()), (0, 0))
+        with Worker("test", "os") as worker:
+            worker.call("getpid")
+    assert not list(temporary.iterdir())
+
+
+def test_a_worker_ends_although_its_parent_has_forked():
+    with Worker("test", "os") as worker:
+        stdin = worker._process.stdin.fileno()
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[stdin]):
+            worker.kill()
+        assert not worker.alive
+
+
+def test_a_full_disk_is_not_the_fault_of_the_work():
+    with Worker("test", "builtins") as worker, pytest.raises(OSError, match="No space"):
+        worker.call("exec", "open('/dev/full', 'wb', buffering=0).write(b'1')")

@@ -16,7 +16,7 @@ from typing import Literal, get_args
 import platformdirs
 
 from tvmbench import leftovers
-from tvmbench.errors import InputError
+from tvmbench.errors import InputError, is_full_disk
 from tvmbench.leftovers import CONTENTS, DRAFT
 
 PACKAGE = Path(__file__).parent
@@ -51,6 +51,21 @@ def cache_folder() -> Path:
     if os.environ.get("TVMBENCH_HOME"):
         return data_folder() / "cache"
     return platformdirs.user_cache_path("tvmbench")
+
+
+def explain(error: OSError) -> str:
+    """With the remedy, where our own folders are at fault."""
+    elsewhere = "set TVMBENCH_HOME to another folder"
+    if is_full_disk(error):
+        return (
+            f"{error.strerror}. Make room, or {elsewhere}. "
+            f"Deleting {cache_folder()} only costs time."
+        )
+    if not isinstance(error.filename, str | Path):
+        return str(error)
+    path, folders = Path(error.filename), (data_folder(), cache_folder())
+    ours = any(path.is_relative_to(each) or each.is_relative_to(path) for each in folders)
+    return f"Cannot use {path}: {error.strerror}." + f" Mend that, or {elsewhere}." * ours
 
 
 def key(*parts: object) -> str:

@@ -1,5 +1,7 @@
 """The errors that tvmbench raises on purpose. Each message names the cause and the remedy."""
 
+import errno
+
 
 class TvmbenchError(Exception):
     """Work that was asked for properly, and failed."""
@@ -28,6 +30,10 @@ class ServerLostError(TvmbenchError):
 def gist(error: BaseException) -> str:
     """The first line of a library's message."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def is_full_disk(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def install_extra(extra: str) -> str:

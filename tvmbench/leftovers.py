@@ -1,6 +1,7 @@
 """Removes what no process is using. A lock ends with its process, however that ends."""
 
 import fcntl
+import os
 import shutil
 import time
 import weakref
@@ -27,10 +28,11 @@ def keep(entry: Path, owner: object) -> None:
 
 
 def remove_drafts(folder: Path, pattern: str = "*") -> None:
-    """Those that a killed process left."""
+    """Those that a killed process of this user left."""
     for draft in folder.glob(DRAFT + pattern):
         with suppress(OSError):  # it is in use, or has just been finished
-            if time.time() - draft.stat().st_mtime > _LOCKING_SECONDS:
+            status = draft.lstat()
+            if status.st_uid == os.getuid() and time.time() - status.st_mtime > _LOCKING_SECONDS:
                 _remove(draft)
 
 

@@ -1,9 +1,6 @@
 """Shares this machine's cores among streams."""
 
-import os
-from pathlib import Path
-
-from tvmbench.devices.cpu import usable_cpus
+from tvmbench.devices.allowance import cores, usable_cpus
 from tvmbench.errors import InputError
 
 
@@ -18,11 +15,7 @@ def require_room(streams: int, threads: int) -> None:
 def share(streams: int, threads: int) -> list[set[int]]:
     """Each stream's CPUs."""
     require_room(streams, threads)
-    cores: dict[str, list[int]] = {}
-    for cpu in sorted(os.sched_getaffinity(0)):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
-    return divide(list(cores.values()), streams, threads)
+    return divide(cores(), streams, threads)
 
 
 def divide(cores: list[list[int]], streams: int, threads: int) -> list[set[int]]:

@@ -16,8 +16,10 @@ import tvmbench
 from tvmbench import cache
 from tvmbench.bench.statistics import Ratio
 from tvmbench.devices import cpu
+from tvmbench.devices.allowance import usable_cpus
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
+from tvmbench.errors import TvmbenchError
 from tvmbench.workers.site import Site
 
 _LIBRARIES = """apache-tvm torch tensorflow tensorflow-cpu keras onnxruntime onnxruntime-gpu
@@ -44,7 +46,7 @@ class Machine(BaseModel, frozen=True):
         return cls(
             cpu=host.name,
             isa=host.isa,
-            cpus=cpu.usable_cpus(),
+            cpus=usable_cpus(),
             gpu=str(gpu) if gpu else None,
             gpu_driver=gpu.driver if gpu else None,
             cudnn=next(iter(_versions(_CUDNN).values()), None) if gpu and gpu.capability else None,
@@ -127,4 +129,15 @@ class Result(BaseModel):
         if self.path is None:
             name = f"{self.time:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:8]}.json"
             self.path = cache.data_folder() / "results" / name
-        cache.write_atomically(self.path, self.model_dump_json(indent=1).encode())
+        try:
+            cache.write_atomically(self.path, self.model_dump_json(indent=1).encode())
+        except OSError as error:
+            raise UnsavedError(self, error) from error
+
+
+class UnsavedError(TvmbenchError):
+    """It carries what was measured, so that the caller can still show it."""
+
+    def __init__(self, result: Result, cause: OSError) -> None:
+        super().__init__(f"The result is not saved. {cache.explain(cause)}")
+        self.result = result

@@ -15,6 +15,7 @@ from tvmbench import accuracy
 from tvmbench.bench import cores
 from tvmbench.devices.cpu import Cpu
 from tvmbench.engines.engine import Engine, Job, Trainer
+from tvmbench.workers import importing
 
 _IDLE_POLL, _IDLE_LIMIT = 0.005, 1.0  # seconds
 
@@ -79,7 +80,8 @@ class Timer:
             shares = cores.share(job.streams, job.device.threads)
         # Pools inherit the affinity of the thread that starts them, some as early as the import.
         os.sched_setaffinity(0, shares[numbers[0]])
-        self._load = import_module(module).load
+        with importing.quickly():
+            self._load = import_module(module).load
         self._threads = [
             ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, shares[number]))
             for number in numbers[1:]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from tvmbench import cache, leftovers
-from tvmbench.devices.cpu import usable_cpus
+from tvmbench.devices.allowance import usable_cpus
 from tvmbench.devices.device import Device
 from tvmbench.errors import WorkerError
 from tvmbench.frontends.network import Network
@@ -65,7 +65,7 @@ class Compiler:
     def lower(self, network: Network, dtype: str = "float32") -> Lowered:
         def fill(folder: Path) -> None:
             self._progress(Stage(f"Lowering {network.name}"))
-            self._call("lower_step" if training else "lower", network, self.device, dtype, folder)
+            self._call("lower", network, self.device, dtype, folder)
 
         version = cache.code_version("graph/*.py", libraries=("onnx-ir",)), binary.version()
         device = self.device.code_key, self.device.buffer_bytes

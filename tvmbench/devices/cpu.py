@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tvmbench.devices.allowance import usable_cores, usable_cpus
 from tvmbench.errors import InputError
 
 Isa = Literal["avx512", "avx2", "sse4", "neon"]
@@ -57,7 +58,7 @@ class Cpu:
 
     @property
     def code_key(self) -> object:
-        """All that compiled code depends on, besides the threads."""
+        """All that a lowered program's generic code depends on."""
         return self.isa
 
     @property
@@ -85,7 +86,7 @@ class Cpu:
 def find(threads: int | None) -> Cpu:
     """Describe this machine. `threads` defaults to the physical cores that we may use."""
     if threads is None:
-        threads = usable_cpus(physical=True)
+        threads = usable_cores()
     elif not 1 <= threads <= usable_cpus():
         raise InputError(
             f"Cannot run {threads} threads: this process may use {usable_cpus()} CPUs. "
@@ -100,13 +101,6 @@ def find(threads: int | None) -> Cpu:
     name, isa = _chip_name(info), supported[0]
     adders = _adders(info, isa)
     return Cpu(name=name, isa=isa, threads=threads, l1_bytes=l1, l2_bytes=l2, adders=adders)
-
-
-def usable_cpus(physical: bool = False) -> int:
-    """Within this process's affinity and its container's quota."""
-    from joblib import cpu_count
-
-    return int(cpu_count(only_physical_cores=physical))
 
 
 def supported_isas() -> list[Isa]:

@@ -39,7 +39,7 @@ class Gpu:
 
     @property
     def code_key(self) -> object:
-        """All that compiled code depends on."""
+        """All that a lowered program's generic code depends on."""
         return (self.target, self.arch, self.warp, self.max_threads, self.shared_bytes)
 
     @property

@@ -4,6 +4,7 @@ import platform
 from dataclasses import replace
 
 from tvmbench.devices import cpu, discovery, presets
+from tvmbench.devices.allowance import usable_cpus
 from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import MOST_THREADS, Gpu
@@ -18,7 +19,7 @@ def device_for(name: str, built: Device, model: str | None, index: int | None) -
                 f"{name} was built for {built.isa}, which this {platform.machine()} CPU lacks. "
                 "Compile it again here."
             )
-        return replace(cpu.find(min(built.threads, cpu.usable_cpus())), isa=built.isa)
+        return replace(cpu.find(min(built.threads, usable_cpus())), isa=built.isa)
 
     (found,) = discovery.survey([built.target])
     if not found.devices:

@@ -11,7 +11,7 @@ import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from tvmbench.devices import cpu
+from tvmbench.devices.allowance import usable_cpus
 from tvmbench.devices.gpu import LARGEST_BUFFER, Gpu
 from tvmbench.drivers.driver import Buffer, Call, HostLoop
 from tvmbench.errors import InputError
@@ -48,7 +48,7 @@ def _describe(adapter: Any, target: Any) -> Gpu:
     return Gpu(
         target=target,
         name=re.sub(r" \(LLVM .*", "", info["device"]),  # Mesa's version is no part of a device
-        units=_UNITS[info["adapter_type"]] or cpu.usable_cpus(),
+        units=_UNITS[info["adapter_type"]] or usable_cpus(),
         warp=64 if info["vendor_id"] == _AMD else 32,
         max_threads=min(
             limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]

@@ -1,20 +1,20 @@
 """A worker process: `python -m tvmbench.workers.main CHANNEL_FD MODULE [BLOCKED_MODULE...]`."""
 
-import os
-import signal
+import gc
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 
-from tvmbench.errors import TvmbenchError, WorkerError
+from tvmbench.errors import TvmbenchError, WorkerError, is_full_disk
+from tvmbench.workers import importing, keeper
 
 
 def serve(channel: Connection, module_name: str) -> None:
-    with suppress(Exception):  # the first call imports it again, and reports the failure
+    with importing.quickly(), suppress(Exception):  # the first call reports a failure
         import_module(module_name)
+        gc.freeze()
     held = None
     while True:
         try:
@@ -31,21 +31,19 @@ def serve(channel: Connection, module_name: str) -> None:
             channel.send((None, _portable(raised)))
 
 
-def _portable(raised: Exception) -> TvmbenchError:
-    """An error that the parent can unpickle without importing the library that raised it."""
+def _portable(raised: Exception) -> Exception:
+    """An error that the parent can unpickle without importing the library that raised it.
+
+    A full disk is no `WorkerError`, since the candidate or engine at work is not to blame.
+    """
     summary = "\n".join(f"{type(raised).__name__}: {raised}".strip().splitlines()[:4])
-    error = raised if isinstance(raised, TvmbenchError) else WorkerError(summary[:600])
+    is_plain = isinstance(raised, TvmbenchError) or is_full_disk(raised)
+    error = raised if is_plain else WorkerError(summary[:600])
     error.add_note("".join(traceback.format_exception(raised)))
     return error
 
 
-def _exit_with_parent() -> None:
-    """The parent holds our stdin open and never writes, so it closes even on `kill -9`."""
-    os.read(0, 1)
-    os.killpg(os.getpid(), signal.SIGKILL)  # this process leads the group of all that it started
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    channel = Connection(int(sys.argv[1]))
     sys.modules.update(dict.fromkeys(sys.argv[3:]))  # type: ignore[arg-type]
-    serve(Connection(int(sys.argv[1])), sys.argv[2])
+    keeper.keep(lambda: serve(channel, sys.argv[2]), channel.close)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import site
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any, Self
 
 from tvmbench.cache import PACKAGE
 from tvmbench.errors import WorkerError
+from tvmbench.workers.keeper import SIGNALLED
 
 # Only workers import these libraries, and each reads its switch as it is imported.
 ENVIRONMENT = {
@@ -43,7 +45,6 @@ class Worker:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in `close`)
         # TVM imports torch if it can, which takes seconds and half a gigabyte.
         blocked = [] if needs_torch else ["torch"]
-        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PACKAGE.parent)]))
         self._process = subprocess.Popen(
             [
                 sys.executable,
@@ -54,11 +55,12 @@ class Worker:
                 module,
                 *blocked,
             ],
-            stdin=subprocess.PIPE,
+            bufsize=0,
+            stdin=subprocess.PIPE,  # the `keeper` watches it
             stdout=self._output,
             stderr=subprocess.STDOUT,
             pass_fds=[theirs.fileno()],
-            env={**os.environ, **ENVIRONMENT, **(environment or {}), "PYTHONPATH": path},
+            env={**os.environ, **ENVIRONMENT, **(environment or {}), "PYTHONPATH": _python_path()},
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
         theirs.close()
@@ -75,10 +77,10 @@ class Worker:
         self._request((factory, arguments, True), timeout)
 
     def kill(self) -> None:
-        """With any compiler or converter that it has started."""
-        if self._process.returncode is None:  # once it is reaped, its number may be another's
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        """With any compiler or converter that it has started, and its temporary files."""
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError, ValueError):  # it has ended, or is closed
+            self._process.stdin.write(b".")  # closing would not do if this process has forked
         self._process.wait()
 
     def close(self) -> None:
@@ -108,9 +110,17 @@ class Worker:
 
     def _obituary(self) -> str:
         code = self._process.wait()
-        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        if code == -signal.SIGKILL:
+        number = code - SIGNALLED if code >= 0 else -code
+        cause = signal.strsignal(number) if 0 < number < signal.NSIG else f"exit code {code}"
+        if number == signal.SIGKILL:
             cause = "killed, perhaps for want of memory"
         self._output.seek(0)
         last_words = self._output.read().decode(errors="replace").strip().splitlines()[-2:]
         return "\n".join([f"The {self.name} worker died ({cause}).", *last_words])
+
+
+def _python_path() -> str:
+    """Workers must find this copy of tvmbench, but `site-packages` may not hide Python's own."""
+    usual = [*site.getsitepackages(), site.getusersitepackages()]
+    ours = None if str(PACKAGE.parent) in usual else str(PACKAGE.parent)
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), ours]))
