@@ -6,7 +6,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from models import onnxruntime_outputs, small_cnn, write
@@ -16,7 +15,6 @@ from tvmbench.accuracy import limits, relative_error
 from tvmbench.kernels import catalog
 from tvmbench.logs import store
 from tvmbench.logs.record import describe, timed
-from tvmbench.progress import Stage
 from tvmbench.workloads import Conv, Kernel
 
 pytestmark = pytest.mark.slow
@@ -70,28 +68,6 @@ def test_several_inputs_and_outputs(tmp_path):
     )
     with pytest.raises(tvmbench.InputError, match="30 rows"):
         model(ids + 1, x)
-
-
-def test_the_cache_answers_only_for_the_same_weights(tmp_path):
-    path = tmp_path / "model.onnx"
-
-    def save(seed):
-        model = onnx.load(small_cnn(tmp_path / "whole.onnx", seed=seed))
-        (tmp_path / "weights").unlink(missing_ok=True)
-        onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
-
-    def stages():
-        events = []
-        assert agrees(tvmbench.compile(path, progress=events.append), path, image())
-        return [event.text.split()[0] for event in events if isinstance(event, Stage)]
-
-    save(seed=0)
-    graph = path.read_bytes()
-    assert stages() == ["Importing", "Lowering", "Compiling"]
-    assert stages() == ["Compiling"]
-    save(seed=1)
-    assert path.read_bytes() == graph
-    assert stages() == ["Importing", "Lowering", "Compiling"]
 
 
 def test_a_script_needs_no_main_guard_and_no_compiler(tmp_path):

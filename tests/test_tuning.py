@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from models import COMMAND, cli, cli_json, logged, small_cnn
 
 import tvmbench
 from tvmbench.compiler.compiler import Compiler
+from tvmbench.errors import WorkerError
 from tvmbench.frontends import importer, origin
 from tvmbench.frontends.network import Shapes
 from tvmbench.kernels import binary, catalog
@@ -19,7 +21,8 @@ from tvmbench.kernels.build import build
 from tvmbench.logs import store
 from tvmbench.logs.history import History
 from tvmbench.logs.record import describe, timed
-from tvmbench.progress import silent
+from tvmbench.progress import Note, silent
+from tvmbench.tuning import trials
 from tvmbench.tuning.task import make_tasks
 from tvmbench.tuning.trials import Lab
 
@@ -61,6 +64,10 @@ def plant(kernel, schedule, cpu, fault):
                     type(schedule).emit(self, code, kernel, cpu)
             case "crash":
                 code.output.store(1 << 44, code.constant(1, 1))
+            case "hang":
+                for _ in code.loop(1 << 30):
+                    for _ in code.loop(1 << 30):
+                        type(schedule).emit(self, code, kernel, cpu)
 
     faulty = type("Faulty", (type(schedule),), {"emit": emit})(**schedule.knobs)
     built = build(kernel, faulty, cpu)
@@ -98,6 +105,43 @@ def test_a_fast_wrong_candidate_and_a_crash_each_cost_one_trial(task, compiler, 
     assert task.best in (schedules[0], schedules[3])
 
 
+def test_a_hang_costs_one_trial(task, compiler, cpu, home, monkeypatch):
+    hanging, healthy = task.space[:2]
+    plant(task.kernel, hanging, cpu, "hang")
+    with Lab(compiler, store.Writer(store.own_folder())) as lab:
+        with monkeypatch.context() as impatient:
+            impatient.setattr(trials, "_PATIENCE", 0.5)
+            impatient.setattr(trials, "_MOST_COMPILES", 0)
+            lab.run(task, *lab.build([(task, [hanging])]))
+        lab.run(task, *lab.build([(task, [healthy])]))
+    first, second = logged(home)
+    assert ("no answer" in first["reason"], second["status"]) == (True, "ok")
+
+
+def test_a_search_in_which_nothing_works_says_so(path, monkeypatch):
+    def build(lab, plan):
+        return [dict.fromkeys(schedules, WorkerError("out of luck")) for _, schedules in plan]
+
+    monkeypatch.setattr(Lab, "build", build)
+    events = []
+    (tuned,) = tvmbench.tune(path, trials=5, progress=events.append)
+    assert Note("All candidates were refused, most often as failed: out of luck") in events
+    assert tuned.after_ms == tuned.before_ms
+
+
+def test_two_tuners_share_a_store_while_it_is_pruned(path, home):
+    with ThreadPoolExecutor() as threads:
+        tuners = [threads.submit(cli_json, "tune", path, "--trials", 24) for _ in range(2)]
+        dropped = 0
+        while not all(tuner.done() for tuner in tuners):
+            dropped += tvmbench.prune_logs().dropped
+            time.sleep(0.2)
+    assert [tuner.result()["tuned"][0]["trials"] for tuner in tuners] == [24, 24]
+    assert dropped > 0
+    assert dropped + len(logged(home)) == 2 * (24 + 3)  # the trials, and the races' winners
+    assert tvmbench.compile(path).schedules["tuned"] == 3
+
+
 def test_the_race_keeps_the_start_when_the_search_is_misled(path, task, cpu, home):
     """A log claims a tiny time for a schedule that is really hundreds of times slower."""
     liar = task.space[1]
@@ -128,7 +172,7 @@ def test_an_interrupted_run_is_continued(path, home, stop, code):
     assert kept[: len(seen)] == seen
 
     assert cli_json("tune", path, "--trials", 10)["tuned"][0]["trials"] == 10
-    trials = [
+    tried = [
         str((r["workload"], r["template"], r["knobs"])) for r in logged(home) if not r["chosen"]
     ]
-    assert len(set(trials)) == len(trials) == len(kept) + 10
+    assert len(set(tried)) == len(tried) == len(kept) + 10

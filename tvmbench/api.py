@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, Unpack, get_args
 
 from tvmbench import accuracy, diagnosis, settings
 from tvmbench.bench import profile as profiler
@@ -29,9 +29,6 @@ from tvmbench.tuning import tuner as search
 from tvmbench.tuning.budget import Budget
 from tvmbench.tuning.task import Tuner
 from tvmbench.tuning.tuner import Tuned
-
-if TYPE_CHECKING:
-    from typing import Unpack
 
 Sources = Source | Sequence[Source]
 

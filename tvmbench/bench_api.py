@@ -4,14 +4,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Unpack
 
 from tvmbench import settings
 from tvmbench.api import Sources, select, tune
 from tvmbench.bench import cores, protocol, sweep
 from tvmbench.bench.result import Result, machine_at
-from tvmbench.bench.sweep import Point
-from tvmbench.devices.cpu import Cpu, usable_cpus
+from tvmbench.bench.sweep import Point, SweptOptions
+from tvmbench.devices.allowance import usable_cpus
+from tvmbench.devices.cpu import Cpu
 from tvmbench.engines import engine
 from tvmbench.engines.engine import Job
 from tvmbench.errors import InputError, WorkerError
@@ -23,7 +24,16 @@ from tvmbench.training.method import UntrainableError
 from tvmbench.workers.site import HERE, Site
 
 
-def run(networks: Sources | None = None, **options: Any) -> Result:
+class RunOptions(SweptOptions, total=False):
+    repeat: int | None
+    warmup: int | None
+    end_to_end: bool
+    timeout: float | None
+    save: bool
+    progress: Progress
+
+
+def run(networks: Sources | None = None, **options: Unpack[RunOptions]) -> Result:
     """`compare` with TVM alone."""
     return compare(networks, engines=[engine.TVM], **options)
 
@@ -35,21 +45,20 @@ def compare(
     tune_seconds: float | None = None,
     repeat: int | None = None,
     warmup: int | None = None,
-    streams: int | Sequence[int] | None = None,
     end_to_end: bool = False,
     timeout: float | None = None,
     save: bool = True,
     progress: Progress = silent,
-    **options: Any,
+    **options: Unpack[SweptOptions],
 ) -> Result:
     """Check and time each network in each engine, and save the result.
 
-    The `options` are those of `settings.Options`. Given lists for `batch`, `threads`, `dtype` or
-    `streams`, this times every combination. With no networks, it repeats the last `tune`. An
-    engine that fails or gives wrong outputs raises nothing: see its row's `status`.
+    Given lists for `batch`, `threads`, `dtype` or `streams`, this times every combination. With no
+    networks, it repeats the last `tune`. An engine that fails or gives wrong outputs raises
+    nothing: see its row's `status`.
     """
     named, effort = engine.named(engines), protocol.Effort(repeat, warmup, timeout)
-    sources, points = as_list(networks), sweep.points({**options, "streams": streams})
+    sources, points = as_list(networks), sweep.points(options)
     if not sources:
         sources, points = _recalled(points, progress)
     if len(points) > 1 or points[0].streams > 1:
@@ -78,11 +87,12 @@ def compare(
 
 
 def _recalled(points: Sequence[Point], progress: Progress) -> tuple[list[Source], list[Point]]:
-    """The last tune's threads give way where the streams have no room for them."""
+    """The last tune's threads give way where there is no room for them now."""
     recalled = []
     for point in points:
         sources, options = settings.recall(point.options, progress)
-        if point.streams > 1 and point.streams * (options.get("threads") or 1) > usable_cpus():
+        needed = point.streams * (options.get("threads") or 1)
+        if needed > usable_cpus() and not options.get("rpc"):
             options["threads"] = point.options.get("threads")
         recalled.append(replace(point, options=options))
     return sources, recalled

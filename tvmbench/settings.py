@@ -36,16 +36,13 @@ MODES = {"infer": "infer", "inference": "infer", "train": "train", "training": "
 DTYPES = {"float32": "float32", "fp32": "float32", "float16": "float16", "fp16": "float16"}
 
 
-class Options(TypedDict, total=False):
-    """Keyword arguments of every API function. None means the same as leaving one out."""
+class SingleOptions(TypedDict, total=False):
+    """Those that never take a list. None means the same as leaving one out."""
 
     target: str | None
     device: int | None  # among the target's, as `doctor` numbers them
     model: str | None  # a GPU to compile for without having it, or to borrow logs from
-    dtype: str | None
     mode: str | None  # infer or train
-    threads: int | None
-    batch: int | None
     inputs: Sequence[str] | None  # like "data:1x3x224x224"
     input_data: PathLike | None  # an .npz file of real inputs
     example_inputs: Any  # the same in memory: a tensor or array, a sequence, or a mapping
@@ -56,6 +53,14 @@ class Options(TypedDict, total=False):
     logs: PathLike | Sequence[PathLike] | None  # more logs to read: files or folders
     no_logs: bool | None  # ignore the shipped logs and the user's own
     rpc: str | None  # like "127.0.0.1:9190/board": a tracker, and the key of the devices to use
+
+
+class Options(SingleOptions, total=False):
+    """Keyword arguments of every API function."""
+
+    dtype: str | None
+    threads: int | None
+    batch: int | None
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,9 @@ class Settings:
             raise InputError(f"{compiled} is a compiled file. Pass its source model, or `run` it.")
         choices = options.get("frontend"), bool(options.get("pretrained")), options.get("signature")
         named = [origin.resolve(s, *choices) if _is_name(s) else None for s in sources]
+        for known in filter(None, named):
+            if known.text.encode(errors="replace").decode() != known.text:
+                raise InputError(f"The path {known.text!r} is not UTF-8. Rename it.")
         shapes = _shapes(options)
         logs, dtype, mode = log_sources(options), _dtype(options), mode_of(options)
         if mode == "train":

@@ -1,15 +1,24 @@
 """Turns options that list several values into one setting for each combination."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from operator import index
 from typing import Any, cast
 
 from tvmbench.errors import InputError
-from tvmbench.settings import Options, as_list
+from tvmbench.settings import Options, SingleOptions, as_list
 
 _SWEPT = ("dtype", "threads", "batch", "streams")  # the last changes fastest
+
+
+class SweptOptions(SingleOptions, total=False):
+    """Each of these is one value, a sequence, or text like `1,8,16`."""
+
+    dtype: str | Sequence[str] | None
+    threads: int | str | Sequence[int] | None
+    batch: int | str | Sequence[int] | None
+    streams: int | str | Sequence[int] | None
 
 
 @dataclass(frozen=True)
@@ -19,7 +28,6 @@ class Point:
 
 
 def points(options: Mapping[str, Any]) -> list[Point]:
-    """A swept option is one value, a sequence, or text like `1,8,16`."""
     found = []
     for values in product(*(_values(name, options.get(name)) for name in _SWEPT)):
         own = {**options, **dict(zip(_SWEPT, values, strict=True))}

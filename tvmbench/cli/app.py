@@ -1,5 +1,7 @@
 """The `tvmbench` command. Its modules import the API only when a command runs."""
 
+import sys
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -54,4 +56,6 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot spell must not cost a result
+        sys.stdout.reconfigure(errors="replace")
     app(prog_name="tvmbench")

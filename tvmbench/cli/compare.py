@@ -52,7 +52,7 @@ def compare(
     from tvmbench.engines import engine
     from tvmbench.report import table
 
-    with terminal.session(context) as progress:
+    with terminal.session(context) as progress, terminal.showing_unsaved(table.comparison, as_json):
         named = [entry.name for entry in engine.named(engines)]
         result = bench_api.compare(
             networks,

@@ -17,16 +17,35 @@ def duration(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-Network = Annotated[str, typer.Argument(help="A built-in name or a model file.")]
+def network_names() -> list[str]:
+    """For the shell's completion, which offers files where none of these fits."""
+    from tvmbench.frontends.builtin import manifests
+
+    return [manifest.name for manifest in manifests()]
+
+
+def _target_names() -> list[str]:
+    from tvmbench.devices.targets import TARGETS
+
+    return ["cpu", *TARGETS]
+
+
+Network = Annotated[
+    str, typer.Argument(help="A built-in name or a model file.", autocompletion=network_names)
+]
 Networks = Annotated[
     list[str] | None,
-    typer.Argument(help="Built-in names, model files or .tvmb files. Default: the last tune's."),
+    typer.Argument(
+        help="Built-in names, model files or .tvmb files. Default: the last tune's.",
+        autocompletion=network_names,
+    ),
 ]
 Target = Annotated[
     str | None,
     Option(
         "--target",
         help="cpu, cuda, opencl, rocm, vulkan, nvptx or metal. Default: a real GPU, else cpu.",
+        autocompletion=_target_names,
     ),
 ]
 Device = Annotated[

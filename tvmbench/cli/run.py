@@ -37,6 +37,6 @@ def run(
     from tvmbench.cli import terminal
     from tvmbench.report import table
 
-    with terminal.session(context) as progress:
+    with terminal.session(context) as progress, terminal.showing_unsaved(table.timings, as_json):
         result = bench_api.run(networks, progress=progress, **options.measuring(context))
     terminal.show(result, table.timings, as_json)

@@ -16,7 +16,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tvmbench.bench.result import Result
+from tvmbench import cache
+from tvmbench.bench.result import Result, UnsavedError
 from tvmbench.engines.engine import TVM
 from tvmbench.errors import TvmbenchError
 from tvmbench.progress import Event, Note, Progress, Stage, TuningStatus
@@ -70,10 +71,28 @@ def session(context: typer.Context) -> Iterator[Progress]:
     except Exception as error:
         if context.params["debug"] or context.find_root().params["debug"]:
             raise
-        expected = isinstance(error, TvmbenchError | OSError)
-        message = str(error) if expected else f"{error!r}\nRun again with --debug for the details."
+        message = _message(error)
         console.print(Text.assemble(("Error: ", "bold red"), message), soft_wrap=True)
         raise typer.Exit(error.exit_code if isinstance(error, TvmbenchError) else 1) from None
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return cache.explain(error)
+    if isinstance(error, TvmbenchError):
+        return str(error)
+    return f"{error!r}\nRun again with --debug for the details."
+
+
+@contextmanager
+def showing_unsaved(
+    render: Callable[[Result], Iterable[RenderableType]], as_json: bool
+) -> Iterator[None]:
+    try:
+        yield
+    except UnsavedError as error:
+        print_result(error.result, render, as_json)
+        raise
 
 
 def print_result(

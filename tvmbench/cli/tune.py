@@ -14,7 +14,10 @@ _START_AND_EXIT = 0.3  # seconds that Python takes before and after this command
 
 def tune(
     context: typer.Context,
-    networks: Annotated[list[str], typer.Argument(help="Built-in names or model files.")],
+    networks: Annotated[
+        list[str],
+        typer.Argument(help="Built-in names or model files.", autocompletion=options.network_names),
+    ],
     seconds: Annotated[
         float | None,
         typer.Option(

@@ -18,6 +18,8 @@ from tvmbench.workers.site import HERE, AnyWorker, Site
 Built = dict[Schedule, Binary | WorkerError]
 
 _WORTH_CHECKING = 0.99  # of the best time; a check costs as much as several trials
+_PATIENCE = 15.0  # seconds for a call, on top of what grows with its kernel
+_MOST_COMPILES = 50  # in a call, since a driver may compile each candidate
 
 
 class Lab:
@@ -134,8 +136,8 @@ class Lab:
             self._worker.hold("Stopwatch", self.device, self.weight_count)
             self._ready = True
         # Far more than any legal schedule needs: a thousand runs, or NumPy's slow reference.
-        timeout = 15 + task.estimate_ms + sum(task.kernel.operand_sizes) / 1e6
-        compiling = 50 * self.device.build_seconds  # a driver may have to, for each candidate
+        timeout = _PATIENCE + task.estimate_ms + sum(task.kernel.operand_sizes) / 1e6
+        compiling = _MOST_COMPILES * self.device.build_seconds
         try:
             return self._worker.call(method, task.kernel, argument, timeout=timeout + compiling)
         except WorkerError:

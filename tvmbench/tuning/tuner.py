@@ -89,10 +89,11 @@ def tune(
     chosen = [_chosen(task.kernel, outcome, device) for task in tasks]
     log.write(chosen)
     history.add(chosen)  # for the next network, which may share kernels with this one
+    trials, seconds = sum(task.trials for task in tasks), budget.clock() - began
     if failures := [failure for lab in labs for failure in lab.failures]:
         reason, _ = Counter(failures).most_common(1)[0]
-        progress(Note(f"{len(failures)} candidates were refused, most often as {reason}"))
-    trials, seconds = sum(task.trials for task in tasks), budget.clock() - began
+        count = "All candidates" if len(failures) >= trials else f"{len(failures)} candidates"
+        progress(Note(f"{count} were refused, most often as {reason}"))
     return Tuned(name, outcome.before_ms, outcome.after_ms, len(tasks), trials, seconds, log.path)
 
 
