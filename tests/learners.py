@@ -28,7 +28,9 @@ class Medley(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(
-            nn.Conv2d(3, 20, 3, padding="same"), nn.ReLU(), nn.MaxPool2d(3, 2, ceil_mode=True)
+            nn.Conv2d(3, 20, 3, padding="same"),
+            nn.Hardtanh(0, torch.inf, inplace=True),
+            nn.MaxPool2d(3, 2, ceil_mode=True),
         )
         self.depthwise = nn.Sequential(
             nn.Conv2d(20, 20, 5, 2, 2, groups=20, bias=False), nn.BatchNorm2d(20), nn.Hardswish()
@@ -71,6 +73,23 @@ def words():
 
 def grouped():
     return nn.Conv2d(4, 6, 3, groups=2), torch.zeros(2, 4, 5, 5)
+
+
+class Overwriting(nn.Module):
+    """It changes a tensor through a view."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 4, 1)
+
+    def forward(self, x):
+        y = self.conv(x)
+        y[:, :, ::2].relu_()
+        return y
+
+
+def overwriting():
+    return Overwriting(), torch.zeros(2, 3, 4, 4)
 
 
 def one_score():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
-from learners import grouped, medley, one_score, resnet, small, words
+from learners import grouped, medley, one_score, overwriting, resnet, small, words
 from strategies import depthwise_convs, plain_convs
 
 import tvmbench
@@ -146,6 +146,7 @@ def test_an_operator_without_a_gradient_kernel_is_named(imported):
     assert network.signature.training.obstacle.endswith("no gradient kernel for embedding")
     assert len(np.unique(network.sample_inputs()[0])) > 5
     assert imported(grouped).signature.training.obstacle.endswith("conv2d in groups")
+    assert imported(overwriting).signature.training.obstacle.endswith("relu in place on a view")
 
 
 @pytest.mark.slow

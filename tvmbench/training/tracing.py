@@ -1,5 +1,6 @@
 """Reads a PyTorch export as layers. An operator with no gradient kernel is refused by name."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
@@ -20,6 +21,7 @@ _ACTIVATIONS = {
     "sigmoid": Activation("sigmoid"),
     "silu": Activation("silu"),
 }
+_LARGEST = float(np.finfo(np.float32).max)  # JSON has no infinity
 
 
 class _UnsupportedError(Exception):
@@ -30,16 +32,34 @@ def read(program: Any, module: Any) -> tuple[Forward, dict[str, np.ndarray]]:
     """The layers that lead to the export's one output, and copies of the weights that they name."""
     reader = _Reader(program, module)
     (logits,) = program.graph.output_node().args[0]
-    needed = {logits}
+    needed = {program.graph.output_node()}
     for node in reversed(program.graph.nodes):
         if node in needed:
             needed.update(node.all_input_nodes)
     for node in program.graph.nodes:
-        if node in needed and node.op != "placeholder":
+        if node in needed and node.op not in ("placeholder", "output"):
             reader.add(node)
+    _refuse_changes_through_views(program.graph.nodes, needed)
     inputs = tuple(program.graph_signature.user_inputs)
     forward = Forward(inputs=inputs, layers=tuple(reader.layers), logits=reader.value(logits))
     return forward, reader.weights
+
+
+def _refuse_changes_through_views(nodes: Sequence[Any], needed: set[Any]) -> None:
+    """Layers share no memory, so a later reader of an earlier alias would get the old numbers."""
+    aliases: dict[object, list[Any]] = defaultdict(list)
+    for node in nodes:
+        if isinstance(value := node.meta.get("val"), torch.Tensor):
+            earlier = aliases[value.untyped_storage()]
+            in_place = hasattr(node.target, "_schema") and node.target._schema.is_mutable
+            readers = (user for alias in earlier for user in alias.users if user in needed)
+            if in_place and any(node < reader for reader in readers):
+                raise _refusal(node, "in place on a view")
+            earlier.append(node)
+
+
+def _refusal(node: Any, detail: object) -> UntrainableError:
+    return UntrainableError(f"tvmbench has no gradient kernel for {_name(node)} {detail}".strip())
 
 
 class _Reader:
@@ -51,15 +71,14 @@ class _Reader:
         self.weights: dict[str, np.ndarray] = {}
 
     def add(self, node: Any) -> None:
-        name = str(node.target).removeprefix("aten.").partition(".")[0].rstrip("_")
+        name = _name(node)
         try:
             if (rule := _RULES.get(name)) is None:
                 raise _UnsupportedError
             named = node.normalized_arguments(None, normalize_to_only_use_kwargs=True)
             rule(self, node, name, **named.kwargs)
         except _UnsupportedError as error:
-            what = f"{name} {error}".strip()
-            raise UntrainableError(f"tvmbench has no gradient kernel for {what}") from None
+            raise _refusal(node, error) from None
 
     def value(self, node: Any) -> str:
         """The name of an activation."""
@@ -119,7 +138,8 @@ class _Reader:
 
     def activation(self, node: Any, name: str, input: Any, **given: Any) -> None:
         if name == "hardtanh":
-            function = Activation("clip", given["min_val"], given["max_val"])
+            bounds = np.clip([given["min_val"], given["max_val"]], -_LARGEST, _LARGEST)
+            function = Activation("clip", *bounds.tolist())
         elif name == "leaky_relu":
             function = Activation("leaky_relu", given["negative_slope"])
         else:
@@ -204,6 +224,10 @@ class _Reader:
         if after != (before[0], prod(before[1:])):
             raise _UnsupportedError("other than a flattening")
         self.emit("flatten", node, [self.value(input)])
+
+
+def _name(node: Any) -> str:
+    return str(node.target).removeprefix("aten.").partition(".")[0].rstrip("_")
 
 
 def _shape(node: Any) -> tuple[int, ...]:
