@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -45,14 +44,11 @@ def finish(module: Any, gpu: Gpu) -> tuple[bytes, int | None]:
 
 def _link(code: bytes) -> bytes:
     """In hexadecimal, since TVM hands it back only as text."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
-        source.write_bytes(code)
-        command = [_linker(), "--no-undefined", "-shared", str(source), "-o", str(linked)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise RuntimeError(done.stderr.strip().partition("\n")[0])
-        return linked.read_bytes().hex().encode()
+    command = [_linker(), "--no-undefined", "-shared", "/dev/stdin", "-o", "-"]
+    done = subprocess.run(command, input=code, capture_output=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr.decode().strip().partition("\n")[0])
+    return done.stdout.hex().encode()
 
 
 @cache
