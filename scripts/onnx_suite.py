@@ -7,7 +7,6 @@ Starting workers takes seconds, and there are nearly two thousand cases. So a ca
 import argparse
 import os
 import re
-import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 import onnx
+from homes import fresh_home
 
 import tvmbench
 from tvmbench.devices.cpu import usable_cpus
@@ -75,13 +75,12 @@ class Inline:
 
 
 def through_tvmbench(case: Case, inline: bool) -> tuple[str, str]:
-    with tempfile.TemporaryDirectory() as home, ExitStack() as patches:
-        os.environ["TVMBENCH_HOME"] = home
+    with fresh_home() as home, ExitStack() as patches:
         if inline:
             patches.enter_context(mock.patch("tvmbench.frontends.importer.Worker", Inline))
             pool = Inline("build", "tvmbench.compiler.jobs")
             patches.enter_context(mock.patch("tvmbench.compiler.compiler.Pool", return_value=pool))
-        path, data = Path(home, "model.onnx"), Path(home, "inputs.npz")
+        path, data = home / "model.onnx", home / "inputs.npz"
         path.write_bytes(case.model)
         plain = all(
             isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fiub" for x in case.inputs

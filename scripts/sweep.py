@@ -1,10 +1,10 @@
 """Runs each network untuned beside ONNX Runtime on the CPU, and prints a line for it."""
 
 import argparse
-import os
-import tempfile
 import time
 from pathlib import Path
+
+from homes import fresh_home
 
 import tvmbench
 from tvmbench.report.table import milliseconds
@@ -74,9 +74,8 @@ def main() -> None:
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for network in networks:
         began = time.monotonic()
-        with tempfile.TemporaryDirectory() as home:
-            os.environ["TVMBENCH_HOME"] = home
-            cells = [network, *outcome(network, Path(home)), f"{time.monotonic() - began:.0f}"]
+        with fresh_home() as home:
+            cells = [network, *outcome(network, home), f"{time.monotonic() - began:.0f}"]
         print("|", " | ".join(cells), "|", flush=True)
 
 

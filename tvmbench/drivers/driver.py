@@ -45,6 +45,7 @@ class HostLoop:
 
     def evaluate(self, repeat: int) -> list[float]:
         import tvm
+        import tvm_ffi
 
         name, cpu = f"tvmbench.replay.{id(self)}", tvm.cpu().dlpack_device_type()
         tvm.register_global_func(name, self.run)
@@ -54,8 +55,6 @@ class HostLoop:
             timer = make_timer(None, name, int(cpu), 0, 1, repeat, 0, 100, 0, 1, 0, "")
             return [1e3 * seconds for seconds in struct.unpack(f"{repeat}d", timer())]
         finally:
-            import tvm_ffi
-
             tvm_ffi.remove_global_func(name)
 
 

@@ -7,16 +7,18 @@ from itertools import chain, islice
 from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
-from tvmbench.kernels.cpu import trained, weight_gradient
+from tvmbench.kernels.cpu import trained
 from tvmbench.kernels.cpu.attention import FusedAttention
 from tvmbench.kernels.cpu.batch_matmul import BatchProduct
 from tvmbench.kernels.cpu.direct import DenseLayer, Direct, Pointwise
+from tvmbench.kernels.cpu.direct_gradient import DirectGradient
 from tvmbench.kernels.cpu.norm import Normalising
 from tvmbench.kernels.cpu.paired import Paired
 from tvmbench.kernels.cpu.paired_winograd import PairedWinograd
 from tvmbench.kernels.cpu.scale import Scaling
 from tvmbench.kernels.cpu.window import Depthwise, Pooling
 from tvmbench.kernels.cpu.winograd import Winograd
+from tvmbench.kernels.cpu.winograd_gradient import WinogradGradient
 from tvmbench.kernels.generated.schedules import Generic, Trace
 from tvmbench.kernels.gpu import attention, norm, products, scale, window, winograd
 from tvmbench.kernels.template import Schedule
@@ -39,8 +41,8 @@ _BY_DEVICE: dict[type, tuple[type[Schedule], ...]] = {
         trained.TrainedDirect,
         trained.TrainedWinograd,
         trained.TrainedDepthwise,
-        weight_gradient.DirectGradient,
-        weight_gradient.WinogradGradient,
+        DirectGradient,
+        WinogradGradient,
     ),
     Gpu: (
         products.ImplicitGemm,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from math import prod
 from operator import add
 from typing import Any, ClassVar, Self
 
@@ -91,7 +92,7 @@ class Schedule(ABC):
 
     def packed_size(self, work: Any, device: Any, /) -> int:
         """The elements in all that `pack` yields."""
-        return sum(int(np.prod(shape)) for shape in work.constant_shapes)
+        return sum(map(prod, work.constant_shapes))
 
     @property
     def knobs(self) -> dict[str, int]:

@@ -14,7 +14,7 @@ from tvmbench.devices.cpu import Cpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.norm import Row
-from tvmbench.kernels.cpu.pieces import LINE, Pieces, share
+from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines, share
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.template import Cost, Schedule
 from tvmbench.workloads import Attention, Kernel, Workload
@@ -73,7 +73,7 @@ class _Thread:
         self.work = work = kernel.work
         self.tiles = Pieces.of_at_most(work.queries, knobs.rows)
         self.own = share(work.matrices * self.tiles.count, cpu.threads, thread)
-        self.pitch = (ceil_div(work.keys, LINE) | 1) * LINE  # an odd number of lines fills all sets
+        self.pitch = odd_lines(work.keys)  # so that the rows fill all of the cache's sets
         self.keys = code.own_scratch(round_up(work.keys, cpu.lanes) * work.depth, thread)
         self.values = code.own_scratch(round_up(work.value_depth, cpu.lanes) * work.keys, thread)
         self.scores = code.own_scratch(knobs.block * self.tiles.largest * self.pitch, thread)

@@ -1,10 +1,12 @@
 """Vector versions of exp and erf for float32. LLVM would call the C library once for each lane."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import factorial, log, pi, sqrt
 from typing import Any
 
 from tvm import tirx
+
+from tvmbench.kernels.writer import Writer, spread, vector_type
 
 _LOWEST, _HIGHEST = -104.0, 89.0  # past these, exp is 0 or infinite
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
@@ -20,29 +22,21 @@ _ERF_SCALE = 0.3275911
 _ERF_TAIL = [0.0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
 
 
-class _Formula:
+class _Formula(Writer):
     """Builds one expression over vectors like `x`, with shared parts computed once."""
 
     def __init__(self, x: Any) -> None:
-        self._lanes = x.ty.dtype.lanes
+        super().__init__()
+        self.width = self.lanes(x)
         self._bindings: list[tuple[Any, Any]] = []
 
     def number(self, value: float) -> Any:
         scalar = tirx.const(value, "int32" if isinstance(value, int) else "float32")
-        return tirx.Broadcast(scalar, self._lanes) if self._lanes > 1 else scalar
-
-    def type_of(self, kind: str) -> str:
-        return f"{kind}32x{self._lanes}" if self._lanes > 1 else f"{kind}32"
+        return spread(scalar, self.width)
 
     def let(self, value: Any) -> Any:
         self._bindings.append((tirx.Var("v", value.ty), value))
         return self._bindings[-1][0]
-
-    def polynomial(self, coefficients: Sequence[float], x: Any) -> Any:
-        total = self.number(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            total = total * x + self.number(coefficient)
-        return total
 
     def finish(self, result: Any) -> Any:
         for variable, value in reversed(self._bindings):
@@ -52,7 +46,7 @@ class _Formula:
 
 def _exp(f: _Formula, x: Any) -> Any:
     """2^n times a series in the remainder; within two units in the last place."""
-    floats, ints = f.type_of("float"), f.type_of("int")
+    floats, ints = vector_type("float32", f.width), vector_type("int32", f.width)
 
     def power_of_two(n: Any) -> Any:
         return tirx.reinterpret(floats, (n + f.number(_EXPONENT_BIAS)) << f.number(_MANTISSA_BITS))

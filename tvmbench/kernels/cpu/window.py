@@ -6,6 +6,7 @@ the kernel runs. Columns outside it are known beforehand, so tiles at the edges 
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise, product
@@ -48,8 +49,8 @@ class Window(Schedule):
     channels_first: int  # whether a line is finished for some channels before the next start
 
     @classmethod
-    def applies(cls, work: Workload) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def applies(cls, work: Workload) -> bool: ...
 
     @classmethod
     def space(cls, work: Conv | Pool, cpu: Cpu) -> Iterator[Self]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product as combinations
 
@@ -195,7 +195,7 @@ def _splits(tiling: Tiling, product: Product, gpu: Gpu) -> Iterator[Tiling]:
     for splits in counts[1:] if product.may_split and blocks < 2 * gpu.units else ():
         fills = blocks * splits >= gpu.units / 2 or splits == counts[-1]
         if fills and blocks * splits <= 4 * gpu.units and splits * sums_bytes <= gpu.buffer_bytes:
-            yield Tiling(**{**vars(tiling), "splits": splits})
+            yield replace(tiling, splits=splits)
 
 
 def _powers(least: int, size: int, most: int) -> list[int]:
