@@ -78,6 +78,47 @@ def test_cuda_frees_nothing_while_another_thread_captures(use_rig):
     assert done.returncode == 0, done.stderr
 
 
+FAULTING = """
+import sys
+sys.modules["torch"] = None
+from standins import cuda
+from tvmbench.drivers import cuda as driver, memory
+from tvmbench.drivers.driver import calls_of, connect
+from tvmbench.kernels import build, catalog
+from tvmbench.workloads import Kernel, Scale
+
+# As NVIDIA's do, these report an earlier fault.
+free = cuda.cudaFree
+cuda.cudaFree = lambda address: cuda.cudaGetLastError() or free(address)
+cuda.cuModuleUnload = cuda.cudaGraphExecDestroy = lambda handle: cuda.cudaGetLastError()
+
+gpu, work = driver.devices("cuda")[0], Scale(rows=4, channels=8)
+built, device = build.build(Kernel(work), catalog.ranked(work, gpu)[0], gpu), connect(gpu)
+
+def run(size):
+    replay = device.prepare(calls_of(built, [memory.allocate(device, size) for _ in range(3)]))
+    replay.run()
+    return replay
+
+run(128)
+assert not cuda._memory.blocks
+dropped, kept_until_exit = run(128), run(128)
+try:
+    run(16)
+except RuntimeError:
+    del dropped
+    print("survived")
+"""
+
+
+@pytest.mark.slow
+def test_a_process_outlives_a_fault_of_its_cuda_device(use_rig):
+    use_rig("cuda-interpreted")
+    done = subprocess.run([sys.executable, "-c", FAULTING], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "survived\n"), done.stderr
+    assert "Exception ignored" not in done.stderr
+
+
 @pytest.mark.parametrize(("name", "tensor_cores"), [("cuda-turing", 1), ("cuda-pascal", 0)])
 def test_float16_on_older_nvidia_chips(use_rig, name, tensor_cores):
     """Turing has a shallower tensor-core instruction, and NVRTC no longer knows Pascal."""

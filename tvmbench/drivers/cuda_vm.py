@@ -24,34 +24,41 @@ _POINTER = struct.pack("<BBH", 3, 64, 1)  # the DLDataType of an opaque handle
 _turns = threading.RLock()
 
 
-class _Buffer:
-    """TVM aborts the process if freeing fails, so that waits its turn too."""
+class _Held:
+    """Something of TVM's on a device. TVM aborts the process if freeing it fails.
 
-    def __init__(self, tensor: Any) -> None:
-        self.tensor = tensor
+    So that waits its turn too. After a fault every call fails, and nothing is freed any more.
+    """
+
+    def __init__(self, value: Any, device: Any) -> None:
+        self.value, self._device = value, device
 
     def __del__(self) -> None:
         with _turns:
-            del self.tensor
+            try:
+                self._device.sync()
+            except RuntimeError:
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.value))  # not even at exit
+            del self.value
 
 
 class CudaVm:
     def __init__(self, gpu: Gpu) -> None:
         _load_runtime()
         self._device = tvm.cuda(gpu.index)
-        self._module = lru_cache(maxsize=512)(_load_module)
+        self._module = lru_cache(maxsize=512)(self._load)
 
     def allocate(self, size: int) -> Buffer:
         with _turns:
-            return _Buffer(tvm.runtime.empty((size,), "uint8", self._device))
+            return _Held(tvm.runtime.empty((size,), "uint8", self._device), self._device)
 
     def write(self, buffer: Buffer, data: np.ndarray) -> None:
         with _turns:
-            buffer.tensor._create_view(data.shape).copyfrom(data)
+            buffer.value._create_view(data.shape).copyfrom(data)
 
     def read(self, buffer: Buffer, size: int) -> np.ndarray:
         with _turns:
-            return np.asarray(buffer.tensor._create_view((size,)).numpy())
+            return np.asarray(buffer.value._create_view((size,)).numpy())
 
     def prepare(self, calls: Sequence[Call]) -> "_Graph":
         # Every launch is a call of TVM's own device function: its buffers, then its extents.
@@ -59,7 +66,7 @@ class CudaVm:
         builder.declare_function("launches", relax.exec_builder.VMFuncKind.VM_FUNC)
         with builder.function("launches", num_inputs=0):
             for launch, buffers in calls:
-                pointers = [ctypes.c_void_p(buffer.tensor.data_ptr()) for buffer in buffers]
+                pointers = [ctypes.c_void_p(buffer.value.data_ptr()) for buffer in buffers]
                 constants = [builder.convert_constant(pointer) for pointer in pointers]
                 extents = map(builder.imm, launch.grid + launch.block)
                 builder.emit_call(launch.name, [*constants, *extents])
@@ -72,28 +79,33 @@ class CudaVm:
             builder.emit_ret(builder.r(1))
         executable = builder.get().mod
         for function in {(launch.name, launch.code, len(b)) for launch, b in calls}:
-            executable.import_module(self._module(*function))
+            executable.import_module(self._module(*function).value)
         return _Graph(relax.VirtualMachine(executable, self._device), self._device, calls)
+
+    def _load(self, name: str, code: bytes, buffers: int) -> _Held:
+        return _Held(_load_module(name, code, buffers), self._device)
 
 
 class _Graph:
     """The first run launches one by one and captures; later ones launch the graph."""
 
     def __init__(self, vm: Any, device: Any, calls: Sequence[Call]) -> None:
-        self._vm, self._main, self._device, self._keep_alive = vm, vm["main"], device, calls
+        self._held, self._device, self._keep_alive = _Held((vm, vm["main"]), device), device, calls
         self._select = tvm.get_global_func("__tvm_set_device")
 
     def run(self) -> None:
         with _turns:
             # The current device belongs to the thread, and others may change it.
             self._select(self._device.dlpack_device_type(), self._device.index)
-            self._main()
+            _, main = self._held.value
+            main()
             self._device.sync()
 
     def evaluate(self, repeat: int) -> list[float]:
         with _turns:
             self.run()
-            timer = self._vm.time_evaluator("main", self._device, number=1, repeat=repeat)
+            vm, _ = self._held.value
+            timer = vm.time_evaluator("main", self._device, number=1, repeat=repeat)
             return [1e3 * seconds for seconds in timer().results]
 
 
