@@ -15,7 +15,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 STEP_SECONDS = 570
-CONTRACT_TARGETS = ("cuda", "nvptx", "rocm", "vulkan", "opencl", "metal")
 DTYPES = ("float32", "float16")
 GOALS = {None: 2.0, "CUDA graphs": 1.0}  # TVM's speed-up over each variant of PyTorch
 
@@ -72,15 +71,18 @@ def compare(dtype: str, options: argparse.Namespace) -> bool:
     return met
 
 
-STEPS: dict[str, Step] = {
-    "doctor": doctor,
-    **{f"contract-{target}": partial(contract, target) for target in CONTRACT_TARGETS},
-    **{
-        f"{step.__name__}-{dtype}": partial(step, dtype)
-        for dtype in DTYPES
-        for step in (tune, compare)
-    },
-}
+def _steps() -> dict[str, Step]:
+    from tvmbench.devices.targets import TARGETS
+
+    return {
+        "doctor": doctor,
+        **{f"contract-{target}": partial(contract, target) for target in TARGETS},
+        **{
+            f"{step.__name__}-{dtype}": partial(step, dtype)
+            for dtype in DTYPES
+            for step in (tune, compare)
+        },
+    }
 
 
 def _setting(dtype: str, options: argparse.Namespace) -> list[str]:
@@ -115,24 +117,25 @@ def _python(*arguments: object) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
-    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"default: {' '.join(STEPS)}")
+    if missing := [name for name in _MODULES.split() if find_spec(name) is None]:
+        parser.error(f"{sys.executable} lacks {', '.join(missing)}")
+    steps = _steps()
+    parser.add_argument("steps", nargs="*", metavar="STEP", help=f"default: {' '.join(steps)}")
     parser.add_argument("--out", type=Path, default=ROOT / "build/gpu-check", help="%(default)s")
     parser.add_argument("--target", default="cuda", help="to tune and compare on: %(default)s")
     parser.add_argument("--network", default="resnet-50", help="%(default)s")
     parser.add_argument("--time", default="5m", help="of each tuning: %(default)s")
     options = parser.parse_args()
-    if unknown := [step for step in options.steps if step not in STEPS]:
+    if unknown := [step for step in options.steps if step not in steps]:
         parser.error(f"there is no step {unknown[0]}")
-    if missing := [name for name in _MODULES.split() if find_spec(name) is None]:
-        parser.error(f"{sys.executable} lacks {', '.join(missing)}")
 
     options.out = options.out.absolute()
     options.out.mkdir(parents=True, exist_ok=True)
     os.environ |= {"TVMBENCH_HOME": str(options.out / "home"), "HF_HUB_OFFLINE": "1"}
     failed = []
-    for name in options.steps or STEPS:
+    for name in options.steps or steps:
         print(f"\n== {name}")
-        if not STEPS[name](options):
+        if not steps[name](options):
             failed.append(name)
             if name == "doctor" and not _has_gpu(options.target):
                 break
