@@ -13,6 +13,9 @@ from tvmbench.workloads import Kernel
 
 Extent = tuple[int, int, int]
 
+# All of ours that a kernel's code comes from.
+SOURCES = ("kernels/**/*.py", "devices/*.py", "toolchains/*.py", "integers.py", "workloads.py")
+
 _BYTES_AS_TEXT = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -44,14 +47,12 @@ _JSON = TypeAdapter(Binary)
 
 
 def symbol_of(kernel: Kernel, schedule: Schedule, device: Device) -> str:
-    """A function name that changes with everything that affects the code."""
-    key = cache.key(kernel, schedule, device.code_key, device.threads, version())
-    return f"{schedule.template}_{key}"
+    """A name that changes with all that affects the code. A template may read any of the device."""
+    return f"{schedule.template}_{cache.key(kernel, schedule, device, version())}"
 
 
 def version() -> str:
-    sources = ("kernels/**/*.py", "devices/*.py", "toolchains/*.py", "workloads.py")
-    return cache.code_version(*sources, libraries=("apache-tvm", "apache-tvm-ffi"))
+    return cache.code_version(*SOURCES, libraries=("apache-tvm", "apache-tvm-ffi"))
 
 
 def checksum(binary: Binary) -> int:
