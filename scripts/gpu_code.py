@@ -64,10 +64,7 @@ def _launches(kernel: Kernel, gpu: Gpu) -> Iterator[tuple[str, Usage]]:
     from tvmbench.kernels.gpu.build import generate  # both import TVM
     from tvmbench.kernels.gpu.code import Launches
 
-    schedule, written = (
-        catalog.ranked(kernel.work, gpu)[0],
-        Launches(len(kernel.operand_shapes) - 1),
-    )
+    schedule, written = catalog.ranked(kernel.work, gpu)[0], Launches(kernel, gpu)
     schedule.emit(written, kernel, gpu)
     for code in written.added:
         compiled = cuda.compile_module(generate(code.stage, code.finish(), gpu), gpu)

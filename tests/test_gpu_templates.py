@@ -96,6 +96,12 @@ def test_a_small_layer_splits_its_reduction_to_fill_a_large_device():
     assert direct(replace(DEEP, batch=256)).splits == 1
 
 
+def test_attention_whose_scores_outgrow_a_buffer_is_refused():
+    work = replace(LAYERS[-1], queries=1 << 15, keys=1 << 15)
+    with pytest.raises(InputError, match=r"attention 12x32768.* holds 4080 MiB. Use a smaller"):
+        build(Kernel(work), catalog.ranked(work, H100)[0], H100)
+
+
 def test_a_log_cannot_carry_a_template_to_the_other_kind_of_device(cpu):
     for device, other in ((cpu, H100), (H100, cpu)):
         schedule = catalog.ranked(DEEP, device)[0]

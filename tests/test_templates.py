@@ -1,6 +1,9 @@
 """Every CPU template, on drawn shapes, knobs, tails and devices, against the NumPy reference."""
 
+import mmap
+import re
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 import pytest
@@ -8,16 +11,19 @@ import torch
 import tvm
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 from scipy.special import erf
 from strategies import WORKLOADS, cases, depthwise_convs, direct_convs, sizes
 from tvm import te, topi
 
 from tvmbench.accuracy import limits, relative_error
+from tvmbench.cache import PACKAGE
 from tvmbench.devices.cpu import Cpu, supported_isas
-from tvmbench.kernels import catalog, cook_toom, reference
+from tvmbench.kernels import binary, catalog, cook_toom, reference
 from tvmbench.kernels.build import build
 from tvmbench.kernels.cpu import generic
 from tvmbench.kernels.cpu.pieces import Pieces
+from tvmbench.kernels.generated import definitions
 from tvmbench.runtime import native
 from tvmbench.tuning.check import check
 from tvmbench.workloads import (
@@ -94,6 +100,13 @@ EXAMPLES |= {
 EXAMPLES |= {"paired": EXAMPLES["direct"], "paired_winograd": EXAMPLES["winograd"]}
 EXAMPLES |= {f"{n}_gradient": WeightGradient(conv=EXAMPLES[n]) for n in ("direct", "winograd")}
 X86_64, AARCH64 = 62, 183  # ELF machine numbers
+MAP_NORESERVE = 0x4000  # `mmap` has it from Python 3.13 on
+
+
+def run(built, cpu, *operands):
+    native.use_threads(cpu.threads)
+    scratch = np.zeros(built.scratch[0], np.uint8)
+    native.link([built.code])[built.symbol](*map(native.tensor, (*operands, scratch)))
 
 
 @pytest.mark.parametrize("template", CPU_TEMPLATES)
@@ -107,6 +120,52 @@ def test_template_builds_for_every_instruction_set(template, isa, machine):
     assert built.code[:4] == b"\x7fELF"
     assert int.from_bytes(built.code[18:20], "little") == machine
     assert built.symbol.encode() in built.code
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("template", CPU_TEMPLATES)
+def test_a_template_reaches_past_32_bit_indices(template, cpu):
+    """The rows lie so far apart that they span 2^32 elements, and few of the pages are touched."""
+    cpu, work = replace(cpu, adders=1), EXAMPLES[template]
+    rows = [prod(shape[:-1]) for shape in Kernel(work).operand_shapes]
+    kernel = Kernel(work, pitches=tuple(2**32 // max(count - 1, 1) + 1 for count in rows))
+    schedule = next(s for s in catalog.ranked(work, cpu) if s.template == template)
+    built, (inputs, constants) = build(kernel, schedule, cpu), reference.random_operands(kernel)
+
+    flags = mmap.MAP_SHARED | MAP_NORESERVE
+    flat = [np.frombuffer(mmap.mmap(-1, 4 * n, flags), np.float32) for n in kernel.operand_sizes]
+    layouts = zip(flat, rows, kernel.operand_shapes, kernel.pitches, strict=True)
+    *views, output = (as_strided(x, (n, shape[-1]), (4 * p, 4)) for x, n, shape, p in layouts)
+    for view, values in zip(views, inputs, strict=True):
+        view[:] = values.reshape(view.shape)
+    packed = np.zeros(schedule.packed_size(work, cpu), np.float32)
+    schedule.pack_into(packed, work, cpu, constants)
+    run(built, cpu, *flat[:-1], packed, flat[-1])
+    expected = reference.compute(kernel, inputs, constants).reshape(output.shape)
+    assert relative_error([output], [expected]) <= limits("float32").kernel
+
+
+def test_a_trace_is_refused_past_32_bit_indices():
+    kernel = Kernel(EXAMPLES["dense"], pitches=(2**30, 70))
+    definition = definitions.define(kernel)
+    with pytest.raises(ValueError, match="32-bit indices cannot reach 2,147,483,748 elements"):
+        definitions.bind(definition.function, kernel, definition.channel_axes)
+
+
+def test_a_kernel_is_cached_by_all_of_the_device(cpu):
+    """Even the layout of the weights may follow a number that is no part of the instruction set."""
+    kernel = Kernel(EXAMPLES["winograd"])
+    schedule = catalog.ranked(kernel.work, cpu)[0]
+    others = [replace(cpu, **{n: getattr(cpu, n) + 1}) for n in ("threads", "adders", "l2_bytes")]
+    assert len({binary.symbol_of(kernel, schedule, each) for each in (cpu, *others)}) == 4
+
+
+def test_a_kernel_is_cached_by_all_the_source_that_it_comes_from():
+    known = {path for pattern in binary.SOURCES for path in PACKAGE.glob(pattern)}
+    writers = [path for path in known if path.parent.name != "devices"]
+    imported = {n for p in writers for n in re.findall(r"from tvmbench\.(\w+)", p.read_text())}
+    covered = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in known}
+    assert imported - covered == {"errors"}
 
 
 @given(work=st.one_of(direct_convs(), depthwise_convs()))
@@ -153,9 +212,8 @@ def paired_product(x, weights, cpu):
     built = build(Kernel(work), schedule, cpu)
     packed = np.zeros(schedule.packed_size(work, cpu), np.float32)
     schedule.pack_into(packed, work, cpu, [weights, np.zeros(len(weights), np.float32)])
-    y, scratch = np.zeros(work.output_shape, np.float32), np.zeros(built.scratch[0], np.uint8)
-    native.use_threads(cpu.threads)
-    native.link([built.code])[built.symbol](*map(native.tensor, (x, packed, y, scratch)))
+    y = np.zeros(work.output_shape, np.float32)
+    run(built, cpu, x, packed, y)
     return y
 
 
@@ -223,7 +281,7 @@ def test_an_activation_is_right_from_tiny_to_huge(kind, cpu):
     kernel = Kernel(Scale(rows=1, channels=x.size), Tail(activation=Activation(kind)))
     built, y = build(kernel, catalog.ranked(kernel.work, cpu)[0], cpu), np.zeros_like(x)
     identity = np.repeat(np.float32([1, 0]), x.size)
-    native.link([built.code])[built.symbol](*map(native.tensor, (x, identity, y, y)))
+    run(built, cpu, x, identity, y)
     expected = reference.activate(kernel.tail.activation, x.astype(np.float64))
     tolerance = 1e-6 * abs(expected) + 3e-7 * np.minimum(abs(x), 1)
     assert np.isnan(y[-1])

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
-from tvmbench.errors import InputError
+from tvmbench.errors import InputError, gist
 from tvmbench.kernels.binary import Binary, symbol_of
 from tvmbench.kernels.cpu import generic as cpu_generic
 from tvmbench.kernels.generated.definitions import bind, define
@@ -28,6 +28,13 @@ def build(kernel: Kernel, schedule: Generic, device: Device) -> Binary:
         function = define(kernel).function
         *inputs, output = function.params
         function = _with_parameters(function, [*inputs, _unused("weights"), output])
+    try:
+        return _compile(symbol, function, device)
+    except InputError as error:  # it would end the command, and only this schedule is at fault
+        raise ValueError(gist(error)) from error
+
+
+def _compile(symbol: str, function: tirx.PrimFunc, device: Device) -> Binary:
     if not isinstance(device, Cpu):
         with suppress(InputError):  # in WGSL, all of a buffer's vectors must be alike and aligned
             return gpu_generic.build(symbol, function, device)

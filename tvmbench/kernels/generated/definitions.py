@@ -153,6 +153,8 @@ def bind(scheduled: Any, kernel: Kernel, channel_axes: int) -> Any:
 
 
 def _flat(name: str, size: int, dtype: str) -> Any:
+    if size >= 2**31:
+        raise ValueError(f"a trace's 32-bit indices cannot reach {size:,} elements.")
     return tirx.decl_buffer((max(size, 1),), dtype, name, data_alignment=2, layout=None)
 
 

@@ -20,7 +20,7 @@ _MOST_KEPT = 256
 
 
 def build(kernel: Kernel, schedule: Schedule, gpu: Gpu) -> Binary:
-    written = Launches(inputs=len(kernel.operand_shapes) - 1)
+    written = Launches(kernel, gpu)
     schedule.emit(written, kernel, gpu)
     launches = tuple(
         launch(c.stage, c.finish(), (c.blocks, 1, 1), (c.threads, 1, 1), c.arguments, gpu)

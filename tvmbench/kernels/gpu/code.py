@@ -12,7 +12,10 @@ import tvm
 from tvm import tirx
 from tvm.backend.cuda.op import ptx_legacy_mma
 
+from tvmbench.devices.gpu import Gpu
+from tvmbench.errors import InputError
 from tvmbench.kernels.writer import Expr, Register, Writer, spread, vector_type
+from tvmbench.workloads import Kernel
 
 
 @dataclass(frozen=True)
@@ -182,8 +185,10 @@ class Code(Writer):
 class Launches:
     """A kernel under construction: its launches in order, and the scratch between them."""
 
-    def __init__(self, inputs: int) -> None:
-        self.weights, self.output = inputs, inputs + 1
+    def __init__(self, kernel: Kernel, gpu: Gpu) -> None:
+        self._work, self._gpu = kernel.work, gpu
+        self.output = len(kernel.operand_shapes)
+        self.weights = self.output - 1
         self.scratch_bytes: list[int] = []
         self.added: list[Code] = []
 
@@ -193,8 +198,19 @@ class Launches:
 
     def scratch(self, floats: int) -> int:
         """The operand number of a new buffer."""
-        self.scratch_bytes.append(4 * floats)
+        self.scratch_bytes.append(fitting(4 * floats, str(self._work), self._gpu))
         return self.output + len(self.scratch_bytes)
+
+
+def fitting(size: int, kernel: str, gpu: Gpu) -> int:
+    """The bytes of a scratch buffer, unless the device or a 32-bit index cannot reach them all."""
+    if size > gpu.buffer_bytes:
+        raise InputError(
+            f"{kernel} needs {size >> 20} MiB for its intermediate results, and a buffer on "
+            f"{gpu.name} holds {gpu.buffer_bytes >> 20} MiB. "
+            "Use a smaller batch or input, or another target."
+        )
+    return size
 
 
 def _is_float(value: Expr) -> bool:

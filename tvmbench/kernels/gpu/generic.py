@@ -11,6 +11,7 @@ from tvmbench.devices.gpu import Gpu
 from tvmbench.errors import InputError, gist
 from tvmbench.kernels.binary import Binary, Extent, Launch
 from tvmbench.kernels.gpu.build import launch, tvm_target
+from tvmbench.kernels.gpu.code import fitting
 
 
 def build(symbol: str, function: Any, gpu: Gpu) -> Binary:
@@ -88,7 +89,8 @@ class _HostReader:
         elif isinstance(statement, tirx.AllocBuffer):
             buffer = statement.buffer
             self._numbers[buffer] = len(self._operands) + len(self._scratch)
-            self._scratch.append(int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).itemsize)
+            size = int(buffer.shape[0]) * tvm.DataType(str(buffer.dtype)).itemsize
+            self._scratch.append(fitting(size, "it", self._gpu))
         elif isinstance(statement, tirx.DeclBuffer):
             self._numbers[statement.buffer] = self._number(statement.data)
         elif isinstance(statement, tirx.Evaluate) and isinstance(statement.value, tvm.ir.Call):
