@@ -8,15 +8,14 @@ from tvmbench.kernels.binary import Binary
 from tvmbench.kernels.cpu import build as cpu_build
 from tvmbench.kernels.cpu import generic as cpu_generic
 from tvmbench.kernels.generated import build as generated
-from tvmbench.kernels.generated.schedules import Generic
 from tvmbench.kernels.gpu import build as gpu_build
 from tvmbench.kernels.gpu import generic as gpu_generic
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import Schedule, Template
 from tvmbench.workloads import Kernel
 
 
 def build(kernel: Kernel, schedule: Schedule, device: Device) -> Binary:
-    if isinstance(schedule, Generic):
+    if not isinstance(schedule, Template):
         return generated.build(kernel, schedule, device)
     if isinstance(device, Cpu):
         return cpu_build.build(kernel, schedule, device)

@@ -21,10 +21,10 @@ from tvmbench.kernels.cpu.winograd import Winograd
 from tvmbench.kernels.cpu.winograd_gradient import WinogradGradient
 from tvmbench.kernels.generated.schedules import Generic, Trace
 from tvmbench.kernels.gpu import attention, norm, products, scale, window, winograd
-from tvmbench.kernels.template import Schedule
-from tvmbench.workloads import Workload
+from tvmbench.kernels.template import Schedule, Template
+from tvmbench.workloads import Fused, Workload
 
-_BY_DEVICE: dict[type, tuple[type[Schedule], ...]] = {
+_BY_DEVICE: dict[type, tuple[type[Template], ...]] = {
     Cpu: (
         Direct,
         Pointwise,
@@ -61,12 +61,12 @@ TEMPLATES = {template.template: template for template in chain(*_BY_DEVICE.value
 _OTHERS = {other.template: other for other in (Generic, Trace)}
 
 
-def templates(device: Device) -> tuple[type[Schedule], ...]:
+def templates(device: Device) -> tuple[type[Template], ...]:
     return _BY_DEVICE[type(device)]
 
 
 @lru_cache(maxsize=256)
-def ranked(work: Workload, device: Device) -> tuple[Schedule, ...]:
+def ranked(work: Workload, device: Device) -> tuple[Template, ...]:
     """Every legal schedule, by its estimate. The first is the default."""
     schedules = chain.from_iterable(t.space(work, device) for t in templates(device))
     return tuple(sorted(schedules, key=lambda schedule: schedule.cost(work, device).cycles))
@@ -84,7 +84,7 @@ def find(
     if template == Trace.template:
         return Trace.of(work, knobs)
     if template == Generic.template:
-        return next(Generic.space(work, device), None)
+        return Generic() if isinstance(work, Fused) else None
     try:
         schedule = TEMPLATES[template](**knobs)
     except (KeyError, TypeError):

@@ -7,7 +7,7 @@ from typing import Any, Self
 from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import MOST_THREADS
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Kernel, Scale
 
 _CHAINS = 12  # enough to hide the latency, and few enough for 16 registers
@@ -15,7 +15,7 @@ _BLOCKS_EACH = 8  # of a GPU's unit
 
 
 @dataclass(frozen=True)
-class Peak(Schedule):
+class Peak(Template):
     """It is in no catalogue, and its results mean nothing."""
 
     template = "peak"

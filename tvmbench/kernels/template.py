@@ -43,8 +43,8 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Schedule(ABC):
-    """One way to run a workload. A subclass is a template, and its fields are the knobs.
+class Schedule:
+    """One way to run a workload, as logs and linking know it.
 
     Raise `version` when a change makes old measurements of the same knobs misleading.
     """
@@ -52,19 +52,6 @@ class Schedule(ABC):
     template: ClassVar[str]
     version: ClassVar[int] = 1
     wide_weights: ClassVar[bool] = False  # they are float32, whatever the workload's dtype
-
-    @classmethod
-    @abstractmethod
-    def space(cls, work: Any, device: Any, /) -> Iterator[Self]:
-        """Every legal setting of the knobs; none where the template does not apply."""
-
-    @abstractmethod
-    def cost(self, work: Any, device: Any, /) -> Cost:
-        """An analytic estimate. It picks the default, and the tuner learns its errors."""
-
-    @abstractmethod
-    def emit(self, code: Any, kernel: Kernel, device: Any, /) -> None:
-        """Write the kernel."""
 
     def operations(self, work: Any) -> int:
         """The arithmetic that it really does, with a multiply-add as two."""
@@ -100,3 +87,21 @@ class Schedule(ABC):
 
     def __str__(self) -> str:
         return " ".join([self.template, *(f"{k}={v}" for k, v in self.knobs.items())])
+
+
+@dataclass(frozen=True)
+class Template(Schedule, ABC):
+    """A subclass writes its kernel itself, and its fields are the knobs."""
+
+    @classmethod
+    @abstractmethod
+    def space(cls, work: Any, device: Any, /) -> Iterator[Self]:
+        """Every legal setting of the knobs; none where the template does not apply."""
+
+    @abstractmethod
+    def cost(self, work: Any, device: Any, /) -> Cost:
+        """An analytic estimate. It picks the default, and the tuner learns its errors."""
+
+    @abstractmethod
+    def emit(self, code: Any, kernel: Kernel, device: Any, /) -> None:
+        """Write the kernel."""

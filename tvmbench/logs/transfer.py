@@ -10,7 +10,7 @@ from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
 from tvmbench.kernels import catalog
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import Template
 from tvmbench.logs.history import History
 from tvmbench.logs.record import Record
 from tvmbench.workloads import Attention, Conv, OfConv, WeightGradient, Windowed, Workload
@@ -27,7 +27,7 @@ _TIE = 1.01
 
 @dataclass(frozen=True)
 class Guess:
-    schedule: Schedule
+    schedule: Template
     beats_default: bool  # as a bet, with nothing measured
 
 
@@ -59,13 +59,13 @@ def guesses(work: Workload, device: Device, history: History) -> Iterator[Guess]
 
 def adapt(
     work: Workload, device: Device, template: str, knobs: Mapping[str, int]
-) -> Schedule | None:
+) -> Template | None:
     """The legal schedule nearest to some knobs. The estimate settles those that are not given."""
-    if same := catalog.find(work, device, template, knobs):
+    if isinstance(same := catalog.find(work, device, template, knobs), Template):
         return same
     candidates = [s for s in catalog.ranked(work, device) if s.template == template]
 
-    def remoteness(schedule: Schedule) -> float:
+    def remoteness(schedule: Template) -> float:
         own = vars(schedule)
         changes = (abs(log((own[k] + 1) / (max(v, 0) + 1))) for k, v in knobs.items() if k in own)
         return _KNOB * sum(changes) + log(schedule.cost(work, device).cycles)
@@ -81,7 +81,7 @@ def _rank(record: Record) -> tuple[object, ...]:
 def _beats_default(
     work: Workload,
     device: Device,
-    schedule: Schedule,
+    schedule: Template,
     record: Record,
     distance: float,
     history: History,
@@ -95,12 +95,14 @@ def _beats_default(
         same_shape = not _shape_distance(work, record.workload)
         return penalty <= _TIE or (same_shape and _is_family(device, record.device, history))
     measured = record.schedule(record.device)
-    refuted = _penalty(record.workload, record.device, measured) if measured else 1.0
+    refuted = 1.0
+    if isinstance(measured, Template):
+        refuted = _penalty(record.workload, record.device, measured)
     trust = 0.5 ** (distance / _HALF_TRUSTED)
     return bool(penalty <= _TIE * refuted**trust)
 
 
-def _penalty(work: Workload, device: Device, schedule: Schedule) -> float:
+def _penalty(work: Workload, device: Device, schedule: Template) -> float:
     default = catalog.ranked(work, device)[0]
     return schedule.cost(work, device).cycles / default.cost(work, device).cycles
 

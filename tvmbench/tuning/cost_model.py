@@ -17,7 +17,7 @@ import xgboost
 
 from tvmbench.devices.device import Device
 from tvmbench.kernels import catalog
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.logs import transfer
 from tvmbench.logs.history import History
 from tvmbench.tuning.task import Task
@@ -50,7 +50,7 @@ class CostModel:
         ordered = dict.fromkeys(each[1:] for each in sorted(nearby, key=itemgetter(0)))
         others = [(w, d) for w, d in ordered if not (w in works and d.kind == self._device.kind)]
         for work, device in others[:_MOST_RECALLED]:
-            by_tail: dict[object, dict[Schedule, float]] = defaultdict(dict)
+            by_tail: dict[object, dict[Template, float]] = defaultdict(dict)
             for record in history.trials(work, device, _MOST_RECALLED_TRIALS):
                 schedule = record.schedule(device)
                 is_trial = record.status == "ok" and not record.chosen
@@ -91,7 +91,7 @@ class CostModel:
         return self._tables[task]
 
     def _features(
-        self, work: Workload, device: Device, schedules: Sequence[Schedule]
+        self, work: Workload, device: Device, schedules: Sequence[Template]
     ) -> np.ndarray:
         """A row for each schedule. The first column is the estimate's logarithm."""
         sizes = [prod(work.input_shapes[0]), prod(work.output_shape), work.output_shape[-1]]

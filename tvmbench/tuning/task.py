@@ -12,7 +12,7 @@ import numpy as np
 from tvmbench.devices.device import Device
 from tvmbench.kernels import catalog
 from tvmbench.kernels.generated.schedules import Trace, has_definition
-from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule
+from tvmbench.kernels.template import ROUNDING_LEVELS, Schedule, Template
 from tvmbench.logs import transfer
 from tvmbench.logs.history import History
 from tvmbench.logs.record import Record
@@ -34,7 +34,7 @@ Tuner = Literal["auto", "autotvm", "ansor", "random"]
 class Task:
     kernel: Kernel  # of those that share the workload, the one that runs most often
     uses: int
-    space: tuple[Schedule, ...]  # empty where MetaSchedule generates it
+    space: tuple[Template, ...]  # empty where MetaSchedule generates it
     start: Schedule  # what the network ran before this search
     estimate_ms: float
     hints: tuple[Schedule, ...] = ()  # adapted from other devices and shapes, and measured first

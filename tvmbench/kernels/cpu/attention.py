@@ -16,7 +16,7 @@ from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.norm import Row
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines, share
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Attention, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _SOFTMAX_CYCLES = 9  # for each vector of scores
 
 
 @dataclass(frozen=True)
-class FusedAttention(Schedule):
+class FusedAttention(Template):
     template = "attention"
 
     rows: int  # queries in a register tile

@@ -11,7 +11,7 @@ from tvmbench.integers import round_up
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.pieces import Pieces, share
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import BatchMatmul, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class BatchProduct(Schedule):
+class BatchProduct(Template):
     template = "batch_matmul"
 
     rows: int  # in a register tile

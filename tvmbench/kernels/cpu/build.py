@@ -11,7 +11,7 @@ from tvmbench.devices.cpu import Cpu
 from tvmbench.kernels.binary import Binary, symbol_of
 from tvmbench.kernels.cpu import maths
 from tvmbench.kernels.cpu.code import Code
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import Template
 from tvmbench.workloads import Kernel
 
 # Templates write flat, vectorised loops, so all that is left to do is the calling convention.
@@ -27,7 +27,7 @@ tirx.register_tir_pipeline(
 maths.install()
 
 
-def build(kernel: Kernel, schedule: Schedule, cpu: Cpu) -> Binary:
+def build(kernel: Kernel, schedule: Template, cpu: Cpu) -> Binary:
     dtypes = kernel.work.dtype, "float32" if schedule.wide_weights else kernel.work.dtype
     code = Code(len(kernel.operand_shapes) - 1, cpu.threads, *dtypes)
     schedule.emit(code, kernel, cpu)

@@ -21,7 +21,7 @@ from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
 from tvmbench.kernels.cpu.reduction import as_lines, by_step, depth_of, walk, window_loops
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import NO_PADDING, Conv, Dense, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _LOOP = 1.5  # cycles to enter a loop, for the estimate
 
 
 @dataclass(frozen=True)
-class Direct(Schedule):
+class Direct(Template):
     template = "direct"
 
     rows: int  # pixels in a register tile

@@ -14,7 +14,7 @@ from tvmbench.kernels.activations import LOG2_E
 from tvmbench.kernels.cpu import estimate
 from tvmbench.kernels.cpu.pieces import share
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Kernel, Norm, Workload
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _WORTH_THREADS = 4096  # elements
 
 
 @dataclass(frozen=True)
-class Normalising(Schedule):
+class Normalising(Template):
     template = "norm"
 
     @classmethod

@@ -22,7 +22,7 @@ from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
 from tvmbench.kernels.cpu.reduction import as_lines, by_step, depth_of, walk, window_loops
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import NO_PADDING, Conv, Dense, Kernel, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _GATHER = 1.0  # cycles for each run of a window, and for each vector
 
 
 @dataclass(frozen=True)
-class Paired(Schedule):
+class Paired(Template):
     template = "paired"
     wide_weights = True  # the columns' sums must match the values exactly
 

@@ -18,7 +18,7 @@ from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, share
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Conv
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class PixelSum(Schedule):
+class PixelSum(Template):
     _STEPS: ClassVar[tuple[int, ...]]  # the pixels or patches that a block may have
 
     rows: int  # of the weights, in a register tile

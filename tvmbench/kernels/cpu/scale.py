@@ -10,7 +10,7 @@ from tvmbench.devices.cpu import Cpu
 from tvmbench.kernels.cpu import estimate
 from tvmbench.kernels.cpu.pieces import share
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Kernel, Scale, Workload
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Scaling(Schedule):
+class Scaling(Template):
     template = "scale"
 
     @classmethod

@@ -18,7 +18,7 @@ from tvmbench.kernels.cpu.direct import Direct, Pointwise
 from tvmbench.kernels.cpu.pieces import LINE
 from tvmbench.kernels.cpu.window import Depthwise
 from tvmbench.kernels.cpu.winograd import Winograd
-from tvmbench.kernels.template import Cost, Schedule, backward_rounding
+from tvmbench.kernels.template import Cost, Template, backward_rounding
 from tvmbench.workloads import Conv, Kernel, TrainedConv
 
 if TYPE_CHECKING:
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Trained(Schedule):
+class _Trained(Template):
     """Mixed into the template `usual`, whose knobs it has."""
 
-    usual: ClassVar[type[Schedule]]
+    usual: ClassVar[type[Template]]
 
     @classmethod
     def space(cls, work: Any, cpu: Cpu) -> Iterator[Self]:
@@ -37,7 +37,7 @@ class _Trained(Schedule):
             yield from (cls(**vars(schedule)) for schedule in cls._usual_space(work.conv, cpu))
 
     @classmethod
-    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Schedule]:
+    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Template]:
         return cls.usual.space(conv, cpu)
 
     @property
@@ -92,7 +92,7 @@ class TrainedDirect(_Trained, Direct):
     usual = Direct
 
     @classmethod
-    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Schedule]:
+    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Template]:
         if conv.groups == 1:
             yield from (Pointwise if conv.is_pointwise else Direct).space(conv, cpu)
 
@@ -115,7 +115,7 @@ class TrainedWinograd(_Trained, Winograd):
     usual = Winograd
 
     @classmethod
-    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Schedule]:
+    def _usual_space(cls, conv: Conv, cpu: Cpu) -> Iterator[Template]:
         if conv.stride == (1, 1) and conv.groups == 1:
             yield from Winograd.space(conv, cpu)
 

@@ -20,7 +20,7 @@ from tvmbench.integers import ceil_div
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.pieces import Pieces, share
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Conv, Kernel, Pool, Workload
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class _Pixel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window(Schedule):
+class Window(Template):
     pixels: int  # in a register tile
     vectors: int  # its width
     channel_threads: int  # threads that take the same lines and different channels

@@ -23,7 +23,7 @@ from tvmbench.kernels.cpu.patches import Transformer
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.patches import Patches, suits_winograd
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Conv, Kernel, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _TRANSFORM_MISS = 3.9  # more, where a block outgrows L2
 
 
 @dataclass(frozen=True)
-class Winograd(Schedule):
+class Winograd(Template):
     template = "winograd"
     wide_weights = True  # the transforms would amplify their rounding
 

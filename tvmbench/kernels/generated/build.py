@@ -12,13 +12,14 @@ from tvmbench.errors import InputError, gist
 from tvmbench.kernels.binary import Binary, symbol_of
 from tvmbench.kernels.cpu import generic as cpu_generic
 from tvmbench.kernels.generated.definitions import bind, define
-from tvmbench.kernels.generated.schedules import Generic, Trace
+from tvmbench.kernels.generated.schedules import Trace
 from tvmbench.kernels.generated.spaces import space_of
 from tvmbench.kernels.gpu import generic as gpu_generic
+from tvmbench.kernels.template import Schedule
 from tvmbench.workloads import Kernel
 
 
-def build(kernel: Kernel, schedule: Generic, device: Device) -> Binary:
+def build(kernel: Kernel, schedule: Schedule, device: Device) -> Binary:
     symbol = symbol_of(kernel, schedule, device)
     if isinstance(schedule, Trace):
         space = space_of(Kernel(kernel.work, source=kernel.source), device)

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tvmbench.kernels.template import Cost, Schedule
-from tvmbench.workloads import BatchMatmul, Conv, Dense, Fused, Kernel, Workload
+from tvmbench.kernels.template import Schedule
+from tvmbench.workloads import BatchMatmul, Conv, Dense, Fused, Workload
 
 _KNOB = re.compile(r"(\d{1,3})\.(\d)")
 _LARGEST_DECISION = 1 << 31
@@ -21,19 +21,9 @@ class Generic(Schedule):
 
     template = "generic"
 
-    @classmethod
-    def space(cls, work: Any, device: Any, /) -> Iterator[Self]:
-        return iter([cls()] if isinstance(work, Fused) else [])
-
-    def cost(self, work: Any, device: Any, /) -> Cost:
-        raise NotImplementedError("Only templates have estimates.")
-
-    def emit(self, code: Any, kernel: Kernel, device: Any, /) -> None:
-        raise NotImplementedError("TVM's scheduler writes its loops.")
-
 
 @dataclass(frozen=True)
-class Trace(Generic):
+class Trace(Schedule):
     """A point in a search space that MetaSchedule generates.
 
     Only the decisions are kept, and a checksum of the instructions that they belong to. Those are
@@ -44,10 +34,6 @@ class Trace(Generic):
 
     sketch: int
     decisions: tuple[tuple[int, ...], ...]
-
-    @classmethod
-    def space(cls, work: Any, device: Any, /) -> Iterator[Self]:
-        return iter(())  # it is far too large to list
 
     @classmethod
     def of(cls, work: Workload, knobs: Mapping[str, int]) -> Self | None:

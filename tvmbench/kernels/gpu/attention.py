@@ -13,7 +13,7 @@ from tvmbench.kernels.gpu.norm import Normalising, Team
 from tvmbench.kernels.gpu.rows import GROUP, Output, Rows
 from tvmbench.kernels.gpu.sides import Matrix
 from tvmbench.kernels.gpu.tiling import Product, Tiling, tilings
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Attention, Kernel, Norm, Workload
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class StagedAttention(Tiling, Schedule):
+class StagedAttention(Tiling, Template):
     """One tiling serves both products."""
 
     template = "gpu_attention"

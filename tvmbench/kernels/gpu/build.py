@@ -11,7 +11,7 @@ from tvmbench.devices.gpu import MOST_THREADS, Gpu
 from tvmbench.devices.targets import toolchain_of
 from tvmbench.kernels.binary import Binary, Extent, Launch, symbol_of
 from tvmbench.kernels.gpu.code import Launches
-from tvmbench.kernels.template import Schedule
+from tvmbench.kernels.template import Template
 from tvmbench.workloads import Kernel
 
 # The candidates of a kernel share their transforms and final sums.
@@ -19,7 +19,7 @@ _compiled: dict[tuple[str, Gpu], tuple[bytes, int | None]] = {}
 _MOST_KEPT = 256
 
 
-def build(kernel: Kernel, schedule: Schedule, gpu: Gpu) -> Binary:
+def build(kernel: Kernel, schedule: Template, gpu: Gpu) -> Binary:
     written = Launches(kernel, gpu)
     schedule.emit(written, kernel, gpu)
     launches = tuple(

@@ -15,7 +15,7 @@ from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.activations import LOG2_E
 from tvmbench.kernels.gpu import estimate
 from tvmbench.kernels.gpu.rows import GROUP, Output, Rows, pad_groups
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Kernel, Norm, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ Values = Callable[["Expr"], Sequence["Expr"]]  # a group of a row
 
 
 @dataclass(frozen=True)
-class Normalising(Schedule):
+class Normalising(Template):
     template = "gpu_norm"
 
     team: int  # threads on each row

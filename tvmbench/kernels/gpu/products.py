@@ -16,7 +16,7 @@ from tvmbench.kernels.gpu.gemm import Gemm
 from tvmbench.kernels.gpu.rows import GROUP, Output, Rows, pad_groups
 from tvmbench.kernels.gpu.sides import Matrix, Side, Windows
 from tvmbench.kernels.gpu.tiling import Product, Tiling, tilings
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import BatchMatmul, Conv, Dense, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def packed_side(launches: Launches, product: Product) -> Side:
 
 
 @dataclass(frozen=True)
-class _OneProduct(Tiling, Schedule):
+class _OneProduct(Tiling, Template):
     @classmethod
     @abstractmethod
     def applies(cls, work: Workload) -> bool: ...

@@ -12,7 +12,7 @@ from tvmbench.devices.gpu import Gpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.gpu import estimate
 from tvmbench.kernels.gpu.rows import GROUP, Output, Rows, each_item, pad_groups
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Kernel, Scale, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Scaling(Schedule):
+class Scaling(Template):
     template = "gpu_scale"
 
     @classmethod

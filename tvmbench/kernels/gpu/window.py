@@ -18,7 +18,7 @@ from tvmbench.devices.gpu import Gpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.gpu import estimate
 from tvmbench.kernels.gpu.rows import GROUP, Output, Rows, pad_groups
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Conv, Kernel, Pool, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _MOST_UNROLLED_LOADS = 30  # more would spill, since compilers start them all at
 
 
 @dataclass(frozen=True)
-class _Window(Schedule):
+class _Window(Template):
     width: int  # outputs of a thread
     slices: int  # threads that share a window
     threads: int

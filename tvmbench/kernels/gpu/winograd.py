@@ -21,7 +21,7 @@ from tvmbench.kernels.gpu.rows import GROUP, Output, Rows, each_item, pad_groups
 from tvmbench.kernels.gpu.sides import Matrix
 from tvmbench.kernels.gpu.tiling import Product, Tiling, tilings
 from tvmbench.kernels.patches import Patches, suits_winograd
-from tvmbench.kernels.template import Cost, Schedule
+from tvmbench.kernels.template import Cost, Template
 from tvmbench.workloads import Conv, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _MOST_POINTS = 36  # a thread holds a whole patch in its registers
 
 
 @dataclass(frozen=True)
-class Winograd(Tiling, Schedule):
+class Winograd(Tiling, Template):
     template = "gpu_winograd"
 
     patch: int  # outputs along each axis on which the window has several taps
