@@ -23,7 +23,7 @@ MEMORY = 0.52
 NEIGHBOUR = 0.9  # another core's cache
 
 # Cycles for:
-_LOAD = 0.052  # each load in the inner loop, besides its slot
+LOAD = 0.052  # each load in the inner loop, besides its slot
 _PREFETCH = 0.017
 _SUM = 1.5  # starting and storing one register of a tile
 _TILE = 14.0
@@ -62,7 +62,7 @@ def excess(cycles: float, window: float) -> float:
 def step_cycles(rows: float, vectors: float) -> float:
     """For one step of a register tile's reduction."""
     loads = rows + vectors
-    return max(rows * vectors / PIPES, loads / PIPES, LATENCY) + _LOAD * loads
+    return max(rows * vectors / PIPES, loads / PIPES, LATENCY) + LOAD * loads
 
 
 def tile_cycles(rows: float, vectors: float) -> float:

@@ -38,8 +38,9 @@ _LEAST_ROWS, _LEAST_SIDE = 6, 24  # with less, the scaling costs more than pairs
 _TINY = 1e-30  # a sum of squares is safe from this to its inverse
 _SHIFT = 2.0**80  # brings any other row's within reach
 
-# For the estimate. A narrow tile's step was measured, and a wide one's is taken to be a plain one.
-_NARROW_STEP = 0.37  # cycles for each row
+# For the estimate, in cycles.
+_NARROW_STEP, _WIDE_STEP = 0.37, 0.355  # for each register
+_LEAST_NARROW_STEP, _LEAST_WIDE_STEP = 3.0, 4.7
 _PREPARE_ROW, _PREPARE_VECTOR = 8.0, 2.5
 _PREPARE_MISS = 6.0  # more for each vector, where a block outgrows L2
 _SCALE_BACK = 0.6  # each register of a tile
@@ -85,7 +86,9 @@ def tile_shapes(rows: int, depth: int, columns: int, cpu: Cpu) -> list[tuple[int
 
 def cost(multiply: estimate.Product, prepared_rows: float, cpu: Cpu) -> Cost:
     rows, vectors = multiply.rows, multiply.width / cpu.lanes
-    step = max(rows * _NARROW_STEP, estimate.LATENCY * 0.75) if is_narrow(cpu) else None
+    step = max(rows * _NARROW_STEP, _LEAST_NARROW_STEP)
+    if not is_narrow(cpu):
+        step = max(rows * vectors * _WIDE_STEP, _LEAST_WIDE_STEP) + estimate.LOAD * (rows + vectors)
     blocking, steps = multiply.blocking, multiply.steps
     each = _PREPARE_VECTOR + _PREPARE_MISS * estimate.missing(multiply.block, cpu.l2_bytes)
     overhead = prepared_rows * (_PREPARE_ROW + each * steps / cpu.lanes)
