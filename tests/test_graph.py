@@ -1,9 +1,11 @@
 """The graph passes: what they leave of small models, and that the answers stay right."""
 
 import numpy as np
+import onnx
 import pytest
-from models import ints
+from models import Lowering, ints, write
 
+from tvmbench.devices.gpu import Gpu
 from tvmbench.errors import InputError
 from tvmbench.workloads import Activation, Tail
 
@@ -326,3 +328,42 @@ def test_every_unsupported_operator_is_listed(lower):
     body = "a = Det(x) b = IsInf <detect_negative = 0> (a) c = Cast <to = 1> (b) y = Det(c)"
     with pytest.raises(InputError, match=r"(?s)Det.*make_a.*Det.*make_y.*IsInf.*make_b"):
         lower(body, "float[2, 2, 3, 3] x")
+
+
+@pytest.mark.parametrize(
+    ("table", "guards"),
+    [
+        ("t = Identity(w)", 0),
+        ("t = Relu(x)", 0),
+        # Only folding shows this table's size, by when the inputs' bounds are set.
+        ("a = Sqrt(squares) b = Cast <to = 7> (a) t = Reshape(x, b)", 1),
+    ],
+)
+def test_ids_are_checked_on_their_way_in_or_else_guarded(lower, table, guards):
+    inputs, constants = "float[5, 4] x, int64[3] ids", {"squares": np.float32([100, 4])}
+    lowering = lower(f"{table} y = Gather(t, ids)", inputs, w=(5, 4), **constants)
+    assert len(lowering.program.guards) == guards
+
+
+def test_the_ids_of_a_fused_embedding_are_guarded(tmp_path, cpu):
+    body = "y, n = com.microsoft.EmbedLayerNormalization(ids, kinds, w, w, w, g, g)"
+    signature = "(int32[1, 3] ids, int32[1, 3] kinds) => (float[1, 3, 4] y)"
+    model = onnx.load(path := write(tmp_path / "m.onnx", signature, body, w=(5, 4), g=(4,)))
+    model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, path)
+    assert len(Lowering(path, cpu).program.guards) == 2
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "outputs", "named"),
+    [
+        ("bool[3] x", "y = Cast <to = 1> (x)", "float[] y", "an input of type bool"),
+        ("float[3] x", "y = Cast <to = 3> (x)", "int8[] y", "an output of type int8"),
+        ("float[3] x", "a = Cast <to = 5> (x) y = Cast <to = 1> (a)", "float[] y", "make_a"),
+        ("float[3] x", "y = ArgMax(x)", "int64[] y", "ArgMax.*make_y"),
+    ],
+)
+def test_what_wgsl_cannot_hold_is_refused(tmp_path, inputs, body, outputs, named):
+    path = write(tmp_path / "m.onnx", f"({inputs}) => ({outputs})", body)
+    with pytest.raises(InputError, match=named):
+        Lowering(path, Gpu(target="vulkan", name="any", units=1))

@@ -1,6 +1,7 @@
 """PyTorch models, by every route."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from torch import nn
 import tvmbench
 from tvmbench.accuracy import relative_error
 from tvmbench.frontends import origin
+from tvmbench.frontends.network import Shapes
+from tvmbench.frontends.torch import Importer
 from tvmbench.progress import Note
 
 pytestmark = pytest.mark.slow
@@ -194,3 +197,25 @@ def test_library_names(text, kind, member, pretrained):
 def test_what_is_no_model():
     with pytest.raises(tvmbench.InputError, match="Cannot import a dict"):
         tvmbench.compile({"weight": np.zeros(3)})
+
+
+def test_a_factory_is_known_by_its_inputs_names_and_for_training_by_its_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (path := tmp_path / "net.py").write_text(
+        "import torch, backward_pass\n"
+        "class Net(torch.nn.Module):\n"
+        "    def forward(self, first): return -first\n"
+        "def build(): return Net(), torch.ones(2)\n"
+    )
+    (helper := tmp_path / "backward_pass.py").touch()
+
+    def opened():
+        return Importer(origin.resolve(f"{path}:build"), Shapes())
+
+    before = opened().fingerprint()
+    assert opened().fingerprint() == before
+    path.write_text(path.read_text().replace("first", "second"))
+    assert opened().fingerprint() != before
+    code = opened().imported_code()
+    helper.write_text("SLOPE = 2")
+    assert opened().imported_code() != code

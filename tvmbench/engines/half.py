@@ -22,4 +22,5 @@ def onnx_path(job: Job) -> Path:
         OnnxModel.graph_topological_sort(model.graph)  # the casts come last, and TensorRT minds
         onnx.save(model, folder / "model.onnx", save_as_external_data=True, location="weights.bin")
 
-    return cache.entry("float16", cache.key(network.folder.name), convert) / "model.onnx"
+    key = cache.key(network.folder.name, cache.code_version("engines/half.py"))
+    return cache.entry("float16", key, convert) / "model.onnx"

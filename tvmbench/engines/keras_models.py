@@ -11,7 +11,7 @@ import numpy as np
 from tvmbench.engines import keras_forms, torch_layers
 from tvmbench.engines.engine import Job, UnavailableError
 from tvmbench.engines.torch_layers import Layer
-from tvmbench.frontends.tensorflow_sources import seed_weights
+from tvmbench.frontends.tensorflow_sources import seed_weights, use_keras_defaults
 
 # Where these halve an image, Keras pads its end and PyTorch its start. With the image and every
 # window mirrored, the two compute the same.
@@ -65,6 +65,7 @@ def native_model(job: Job) -> Native:
     if reason := keras_forms.lacking(origin):
         raise UnavailableError(reason)
     assert origin.manifest is not None
+    use_keras_defaults()
     use_precision(job)
     channels, *size = job.network.signature.inputs[0].shape[1:]
     shape = (*size, channels)

@@ -21,7 +21,9 @@ class Mnn(Engine):
 
     def __init__(self, job: Job) -> None:
         network, signature = job.network, job.network.signature
-        name = cache.key(network.folder.name, self.description)
+        name = cache.key(
+            network.folder.name, self.description, cache.code_version("engines/mnn.py")
+        )
         path = cache.entry("mnn", name, lambda folder: _convert_in_worker(network, folder))
         runtime = MNN.nn.create_runtime_manager(
             ({"backend": "CPU", "numThread": job.device.threads},)

@@ -101,7 +101,8 @@ def _converted(network: Network) -> Path:
             for name in _FILES:
                 Path(scratch, name).rename(folder / name)
 
-    return cache.entry("ncnn", cache.key(network.folder.name, pnnx.version), convert)
+    key = cache.key(network.folder.name, pnnx.version, cache.code_version("engines/ncnn.py"))
+    return cache.entry("ncnn", key, convert)
 
 
 load = Ncnn

@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from tvmbench import cache
 from tvmbench.frontends.origin import Origin
+from tvmbench.frontends.versions import version
 from tvmbench.workers.worker import Worker
 
 _LAYERS_FILE, _WEIGHTS_FILE = "layers.json", "weights.npz"
@@ -32,9 +33,8 @@ def read(origin: Origin) -> tuple[list[Layer], dict[str, np.ndarray]]:
         with Worker("import", __name__, needs_torch=True) as worker:
             worker.call("write", origin, folder)
 
-    libraries = ("torch", "torchvision", "timm")
-    version = cache.code_version("frontends/*.py", "engines/torch_layers.py", libraries=libraries)
-    folder = cache.entry("layers", cache.key(origin, version), fill)
+    key = cache.key(origin, version("torch", sources=("engines/torch_layers.py",)))
+    folder = cache.entry("layers", key, fill)
     with np.load(folder / _WEIGHTS_FILE) as archive:
         return _LAYERS.validate_json((folder / _LAYERS_FILE).read_bytes()), dict(archive)
 

@@ -30,4 +30,7 @@ def _download(repository: str, patterns: list[str]) -> Path:
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:  # the library's errors, and those of its HTTP client
-        raise InputError(f"Cannot fetch {repository} from Hugging Face: {gist(error)}") from None
+        raise InputError(
+            f"Cannot download {repository} from Hugging Face: {gist(error)}\n"
+            "Check the name, and the network connection."
+        ) from None

@@ -1,14 +1,15 @@
 """Gives any front end's inputs static shapes, and values to check the network with."""
 
 import re
-import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvmbench.errors import InputError
-from tvmbench.frontends.network import Shapes, TensorSpec, random_inputs
+from tvmbench.frontends.data import read_arrays
+from tvmbench.frontends.network import DTYPES, Shapes, TensorSpec, random_inputs
+from tvmbench.frontends.sizes import check_size
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def bind(declared: Sequence[Declared] | None, shapes: Shapes, any_name: bool = F
 
     With `any_name`, a model's only input answers to whatever the user calls it.
     """
-    data = _read(shapes) if shapes.data else {}
+    data = read_arrays(shapes.data) if shapes.data else {}
     if declared is None:
         declared = [Declared(name) for name in data or (spec.name for spec in shapes.inputs)]
         if not declared:
@@ -69,6 +70,9 @@ def bind(declared: Sequence[Declared] | None, shapes: Shapes, any_name: bool = F
             )
     if not declared:
         raise InputError("The model has no inputs, so it computes only constants.")
+    for each in declared:
+        if each.dtype not in (None, *DTYPES):
+            raise InputError(f"The input {each.name!r} is {each.dtype}. Convert it to float32.")
     names = [each.name for each in declared]
     given = {spec.name: spec for spec in shapes.inputs}
     if any_name and len(names) == len(given) == 1:
@@ -87,6 +91,7 @@ def bind(declared: Sequence[Declared] | None, shapes: Shapes, any_name: bool = F
     for each in declared:
         twin = changed.get(each.usual) if each.usual else None
         specs.append(_bind(replace(each, usual=twin or each.usual), given.get(each.name), batch))
+        check_size(f"The input {each.name!r}", specs[-1].shape)
         if each.axes and each.axes[0] is None and not (batch or each.usual):
             notes.append(f"the batch axis of {each.name!r} is set to 1; --batch changes it.")
 
@@ -122,8 +127,6 @@ def _bind(declared: Declared, given: TensorSpec | None, batch: int | None) -> Te
         dtype = declared.dtype or given.dtype or "float32"
         if not fits or given.dtype not in (None, dtype):
             raise InputError(f"The model's input is {name}:{pattern}:{dtype}, and not {given}.")
-        if dtype not in np.sctypeDict:
-            raise InputError(f"There is no dtype {dtype!r}. Write it like float32 or int64.")
         return TensorSpec(name, given.shape, dtype)
     if declared.usual is not None:
         free = batch and axes and axes[0] is None
@@ -135,18 +138,6 @@ def _bind(declared: Declared, given: TensorSpec | None, batch: int | None) -> Te
             f"Pass --input {name}:{pattern} with a number for each letter."
         )
     return TensorSpec(name, tuple(axis or batch or 1 for axis in axes), declared.dtype)
-
-
-def _read(shapes: Shapes) -> dict[str, np.ndarray]:
-    assert shapes.data is not None
-    try:
-        loaded = np.load(shapes.data)  # it refuses pickles
-        arrays = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        arrays = {}
-    if not arrays or any(np.asarray(each).dtype.kind not in "fiub" for each in arrays.values()):
-        raise InputError(f"{shapes.data} holds no arrays of numbers. Write it with numpy.savez.")
-    return arrays
 
 
 def _match(data: Mapping[str, np.ndarray], declared: Sequence[Declared]) -> tuple[np.ndarray, ...]:
@@ -163,7 +154,8 @@ def _match(data: Mapping[str, np.ndarray], declared: Sequence[Declared]) -> tupl
     def converted(each: Declared) -> np.ndarray:
         array = data[each.name]
         dtype = np.dtype(each.dtype or ("float32" if array.dtype.kind == "f" else array.dtype.name))
-        result = np.array(array, dtype, order="C")
+        with np.errstate(invalid="ignore"):
+            result = np.array(array, dtype, order="C")
         if dtype.kind != "f" and not np.array_equal(result, array):
             raise InputError(f"The input {each.name!r} is {dtype}, which cannot hold its data.")
         return result

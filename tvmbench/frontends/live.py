@@ -3,7 +3,7 @@
 import hashlib
 import io
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from tvmbench import cache
-from tvmbench.errors import InputError
+from tvmbench.errors import InputError, gist
 from tvmbench.frontends import inputs
 from tvmbench.frontends.network import Shapes
 from tvmbench.frontends.origin import Origin
+from tvmbench.frontends.versions import version
 from tvmbench.progress import Note, Progress, Stage
 
 
@@ -38,16 +39,18 @@ def store_examples(examples: Any) -> Path:
     """As the file that `--input-data` would name."""
     values = examples if isinstance(examples, list | tuple | Mapping) else [examples]
     named = values if isinstance(values, Mapping) else {f"arr_{i}": x for i, x in enumerate(values)}
-    arrays = {
-        n: np.asarray(x.detach().cpu() if hasattr(x, "detach") else x) for n, x in named.items()
-    }
+    try:
+        arrays = {
+            n: np.asarray(x.detach().cpu() if hasattr(x, "detach") else x) for n, x in named.items()
+        }
+    except (TypeError, ValueError) as error:  # bfloat16, or a ragged list
+        raise InputError(f"NumPy cannot hold the example inputs: {gist(error)}") from None
     if any(array.dtype.kind not in "fiub" for array in arrays.values()):
         raise InputError("Example inputs must be tensors or NumPy arrays.")
-    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
     key = cache.key(
         [(n, a.dtype, a.shape, hashlib.sha256(a.tobytes()).digest()) for n, a in arrays.items()]
     )
-    return _stored("inputs.npz", key, lambda path: path.write_bytes(content.getvalue()))
+    return _stored("inputs.npz", key, lambda path: np.savez(path, allow_pickle=False, **arrays))
 
 
 def _torch(module: Any, examples: Any, shapes: Shapes, progress: Progress) -> Origin:
@@ -76,7 +79,7 @@ def _torch(module: Any, examples: Any, shapes: Shapes, progress: Progress) -> Or
         opened = torch_sources.with_examples(module, examples)
         tensors = [tensor.cpu() for tensor in opened.examples or ()]
         program = torch_export.trace(opened, tensors, list(torch_export.run(opened, tensors)))
-        key = torch_export.fingerprint(program)
+        key = cache.key(torch_export.fingerprint(program), version("torch"))
         path = _stored("model.pt2", key, lambda path: torch.export.save(program, path))
     names = [spec.name for spec in shapes.inputs] or [each.name for each in opened.declared or ()]
     return Origin("pt2", name, str(path), path, input_names=tuple(names))
@@ -106,7 +109,7 @@ def _tensorflow(model: Any, name: str, shapes: Shapes, progress: Progress) -> Or
     return Origin("graph_def", name, str(path), path)
 
 
-def _stored(file: str, key: str, write: Any) -> Path:
+def _stored(file: str, key: str, write: Callable[[Path], object]) -> Path:
     return cache.entry("captured", key, lambda folder: write(folder / file)) / file
 
 

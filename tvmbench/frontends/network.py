@@ -13,10 +13,16 @@ from pydantic import BaseModel
 from tvmbench import accuracy
 from tvmbench.errors import InputError
 from tvmbench.frontends.origin import Origin
+from tvmbench.frontends.sizes import check_size
 
 MODEL_FILE = "model.onnx"
 SIGNATURE_FILE = "signature.json"
 SAMPLE_FILES = _INPUTS, _OUTPUTS = "inputs.npz", "outputs.npz"
+DTYPES = (
+    *(f"float{bits}" for bits in (16, 32, 64)),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+    "bool",
+)
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,15 @@ class TensorSpec:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"(.+):([1-9]\d*(?:[xX][1-9]\d*)*)(?::([a-z]+\d*))?", text.strip())
-        if not match:
+        size = r"[1-9][0-9]{0,99}"
+        match = re.fullmatch(rf"(.+):({size}(?:[xX]{size})*)(?::([a-z]+\d*))?", text.strip())
+        if not (match and match[1].isprintable()):
             raise InputError(f"Cannot read the input {text!r}. Write it like data:1x3x224x224.")
-        return cls(match[1], tuple(map(int, match[2].lower().split("x"))), match[3])
+        name, shape, dtype = match[1], tuple(map(int, match[2].lower().split("x"))), match[3]
+        if dtype and dtype not in DTYPES:
+            raise InputError(f"There is no dtype {dtype!r}. Write it like float32 or int64.")
+        check_size(f"The input {name!r}", shape)
+        return cls(name, shape, dtype)
 
     @property
     def nbytes(self) -> int:
@@ -67,6 +78,8 @@ class Shapes:
     def __post_init__(self) -> None:
         if self.batch is not None and self.batch < 1:
             raise InputError(f"The batch size must be 1 or more, not {self.batch}.")
+        if len({spec.name for spec in self.inputs}) < len(self.inputs):
+            raise InputError("--input names one input twice. Give each a name of its own.")
         if self.data and not self.data.is_file():
             raise InputError(f"There is no file {self.data}.")
 

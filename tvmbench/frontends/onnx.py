@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from itertools import count
 from math import inf
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import _get_all_tensors
 from onnx_ir.passes import common as passes
 
-from tvmbench.errors import InputError
+from tvmbench.errors import InputError, gist
 from tvmbench.frontends import inputs, onnx_inputs
 from tvmbench.frontends.inputs import Bound
 from tvmbench.frontends.network import (
@@ -24,7 +25,8 @@ from tvmbench.frontends.network import (
     TensorSpec,
     save_sample,
 )
-from tvmbench.frontends.origin import Origin
+from tvmbench.frontends.origin import Origin, weights_folder
+from tvmbench.frontends.sizes import check_size
 from tvmbench.frontends.unsupported import refuse
 
 _OLDEST_OPSET = 17  # TVM's importer mistakes the older forms of several operators
@@ -34,12 +36,7 @@ _RUNTIME_DOMAINS = ("com.microsoft",)  # operators that ONNX Runtime adds to the
 
 def data_files(path: Path) -> list[str]:
     """The files beside the model that hold its weights."""
-    tensors = (value.const_value for value in _read(path).graph.initializers.values())
-    names = sorted({str(t.location) for t in tensors if isinstance(t, ir.ExternalTensor)})
-    for name in map(PurePosixPath, names):
-        if name.is_absolute() or ".." in name.parts:
-            raise InputError(f"{path.name} keeps its weights outside its own folder, in {name}.")
-    return names
+    return sorted({str(entry.value) for entry in _locations(_parse(path))})
 
 
 class Importer:
@@ -53,22 +50,27 @@ class Importer:
         model = _read(self._path)
         passes.RemoveInitializersFromInputsPass()(model)
         model.ir_version = max(model.ir_version, 7)  # before 4, weights had to be inputs as well
-        if model.functions:
-            passes.InlinePass()(model)
         if self._shapes.outputs:
             _pick_outputs(model, self._shapes)
         _refuse_unknown(model)
         bound = inputs.bind(list(map(onnx_inputs.declared, model.graph.inputs)), self._shapes)
-        bound = bound.with_tables(onnx_inputs.table_sizes(model.graph))
         onnx_inputs.fix_shapes(model.graph, bound.specs)
+        _check_sizes(model.graph)
         try:
-            sample, results = _sample(model, bound, folder)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                # ONNX's own tools may crash on a model that this refuses. It runs last, once
+                # inference and folding have shown the size of all that it will allocate.
+                session = _session(_save(model, Path(scratch)), "ORT_DISABLE_ALL")
+                _infer_shapes(inferred := model.clone())
+                bound = bound.with_tables(onnx_inputs.table_sizes(inferred.graph))
+                normalise(model, folder)
+                sample, results = _sample(session, bound)
         except (OSError, InputError):
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise InputError(f"ONNX Runtime cannot run {self._path.name}: {error}") from None
         names = [str(value.name) for value in model.graph.outputs]
-        _finish(model, bound, sample, list(zip(names, results, strict=True)), folder)
+        _describe(bound, sample, list(zip(names, results, strict=True)), folder)
 
 
 def save_network(
@@ -91,20 +93,16 @@ def save_network(
         old = graph.outputs[position]
         graph.outputs[position] = ir.Value(name=name, type=old.type)
         graph.append(ir.node("Identity", [old], outputs=[graph.outputs[position]]))
-    _finish(model, bound, sample, list(zip(names, outputs.values(), strict=True)), folder)
+    normalise(model, folder)
+    _describe(bound, sample, list(zip(names, outputs.values(), strict=True)), folder)
 
 
-def _finish(
-    model: ir.Model,
-    bound: Bound,
-    sample: Sequence[np.ndarray],
-    outputs: Sequence[tuple[str, Any]],
-    folder: Path,
+def _describe(
+    bound: Bound, sample: Sequence[np.ndarray], outputs: Sequence[tuple[str, Any]], folder: Path
 ) -> None:
     for name, output in outputs:
         if not isinstance(output, np.ndarray) or output.dtype.kind not in "fiub":
             raise InputError(f"The output {name!r} is not a tensor of numbers.")
-    normalise(model, folder)
     specs = tuple(TensorSpec(name, output.shape, output.dtype.name) for name, output in outputs)
     signature = Signature(inputs=bound.specs, outputs=specs, batch=bound.batch, notes=bound.notes)
     save_sample(folder, signature, sample, [output for _, output in outputs])
@@ -153,8 +151,19 @@ def _fold(model: ir.Model, scratch: Path) -> ir.Model:
         if not value.is_graph_output():
             value.name = next(names)
     passes.RemoveUnusedOpsetsPass()(model)
-    passes.ShapeInferencePass(strict_mode=False, check_type=False, data_prop=True)(model)
+    _infer_shapes(model)
     return model
+
+
+def _infer_shapes(model: ir.Model) -> None:
+    passes.ShapeInferencePass(strict_mode=False, check_type=False, data_prop=True)(model)
+    _check_sizes(model.graph)
+
+
+def _check_sizes(graph: ir.Graph) -> None:
+    for value in (*graph.initializers.values(), *(v for n in graph.all_nodes() for v in n.outputs)):
+        known = [axis if isinstance(axis, int) else 1 for axis in value.shape or ()]
+        check_size(f"The tensor {value.name!r}", known)
 
 
 def _count_foldable(model: ir.Model) -> int:
@@ -166,6 +175,29 @@ def _count_foldable(model: ir.Model) -> int:
 
 
 def _read(path: Path) -> ir.Model:
+    """With its functions inlined."""
+    proto = _parse(path)
+    locations = _locations(proto)
+    folder = weights_folder(path, {str(entry.value) for entry in locations})
+    for entry in locations:
+        entry.value = str((path.parent / entry.value).resolve().relative_to(folder))
+    try:
+        model = ir.serde.deserialize_model(proto)
+        if model.functions:
+            passes.InlinePass()(model)
+    except RuntimeError as error:
+        raise InputError(f"{path} is damaged: {gist(error.__cause__ or error)}") from None
+    ir.external_data.set_base_dir(model.graph, folder)
+    return model
+
+
+def _locations(proto: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    """Those of constants in nodes, subgraphs and functions too."""
+    external = (t for t in _get_all_tensors(proto) if t.data_location == t.EXTERNAL)
+    return [entry for t in external for entry in t.external_data if entry.key == "location"]
+
+
+def _parse(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
@@ -175,26 +207,20 @@ def _read(path: Path) -> ir.Model:
             f"{path} is not an ONNX model, or is cut short.\n"
             "Export one with torch.onnx.export, or pass a name from `tvmbench networks`."
         )
-    model = ir.serde.deserialize_model(proto)
-    ir.external_data.set_base_dir(model.graph, path.parent)
-    return model
+    return proto
 
 
-def _sample(model: ir.Model, bound: Bound, folder: Path) -> tuple[list[np.ndarray], list[Any]]:
+def _sample(session: Any, bound: Bound) -> tuple[list[np.ndarray], list[Any]]:
     """Inputs, and the model's outputs for them."""
 
     def run(arrays: list[np.ndarray]) -> tuple[list[np.ndarray], list[Any]]:
         feeds = {spec.name: x for spec, x in zip(bound.specs, arrays, strict=True)}
         return arrays, session.run(None, feeds)
 
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        session = _session(_save(model, Path(scratch)), "ORT_DISABLE_ALL")
-        arrays, outputs = run(bound.sample())
-        # A logarithm or a root wants positive numbers, and NaNs would leave nothing to check.
-        if bound.data is None and any(
-            isinstance(y, np.ndarray) and (y != y).any() for y in outputs
-        ):
-            return run([np.asarray(abs(x)) for x in arrays])
+    arrays, outputs = run(bound.sample())
+    # A logarithm or a root wants positive numbers, and NaNs would leave nothing to check.
+    if bound.data is None and any(isinstance(y, np.ndarray) and (y != y).any() for y in outputs):
+        return run([np.asarray(abs(x)) for x in arrays])
     return arrays, outputs
 
 

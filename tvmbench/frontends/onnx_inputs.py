@@ -9,7 +9,7 @@ from tvmbench.frontends.inputs import Declared
 from tvmbench.frontends.network import TensorSpec
 
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def declared(value: ir.Value) -> Declared:
@@ -34,7 +34,7 @@ def table_sizes(graph: ir.Graph) -> list[int | None]:
 
 def keeps_values(node: ir.Node) -> bool:
     """Whether indices come out of it as they went in."""
-    return node.op_type in _RESHAPES or (
+    return node.op_type in RESHAPES or (
         node.op_type == "Cast" and node.attributes.get_int("to") in _INDEX_TYPES
     )
 

@@ -3,12 +3,14 @@
 import os
 import re
 import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from tvmbench.errors import InputError, install_extra
+from tvmbench.errors import InputError, gist, install_extra
 from tvmbench.frontends import builtin
 from tvmbench.frontends.builtin import Manifest
 
@@ -20,7 +22,8 @@ _FRONTENDS: dict[str, Frontend] = {
     "onnx": "onnx",
 }
 _SPELLINGS = {"pytorch": "torch", "tf": "tensorflow", "keras": "tensorflow"}
-_NEEDS = {"tensorflow": ("tf2onnx", "tensorflow"), "hf": ("transformers", "transformers")}
+# Packages, the first of which has the name of the extra that installs them.
+_NEEDS = {"tensorflow": ("tensorflow", "tf2onnx"), "hf": ("transformers",)}
 _PICKLE, _HDF5 = re.compile(rb"\x80[\x02-\x05]"), b"\x89HDF"
 _ONLY_WEIGHTS = """{} holds weights or a pickled module, and tvmbench never unpickles one.
 Pass module.py:factory, a function that builds the model and loads this file; or save the model with
@@ -66,10 +69,49 @@ def resolve(
         if origin.kind != "saved_model":
             raise InputError(f"--signature is for a SavedModel folder, and {origin.name} is none.")
         origin = replace(origin, member=signature)
-    for package, extra in filter(None, map(_NEEDS.get, (origin.frontend, origin.kind))):
-        if find_spec(package) is None:
-            raise InputError(f"{origin.name} needs {package}: {install_extra(extra)}.")
+    require_packages(origin)
     return replace(origin, pretrained=True) if pretrained and not origin.path else origin
+
+
+def require_packages(origin: Origin) -> None:
+    packages = _NEEDS.get(origin.frontend) or _NEEDS.get(origin.kind, ())
+    for package in packages:
+        if find_spec(package) is None:
+            raise InputError(f"{origin.name} needs {package}: {install_extra(packages[0])}.")
+
+
+@contextmanager
+def opening(origin: Origin) -> Iterator[None]:
+    """Around the user's own code or file, or a download, any of which may raise anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = f"{type(error).__name__}: {gist(error)}"
+        if origin.pretrained:
+            raise InputError(
+                f"Cannot get the trained weights of {origin.name}. {reason}\n"
+                "They are a download, which needs a network connection. Seeded weights do not."
+            ) from error
+        raise InputError(f"Cannot open {origin.name}. {reason}") from error
+
+
+def weights_folder(model: Path, names: Iterable[str]) -> Path:
+    """Where an ONNX model's weight files really lie, which must be in the model's own folder.
+
+    In Hugging Face's cache the model and its weights are all links into one other folder.
+    """
+    files = [model.parent / name for name in names]
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"There is no file {file}, which holds {model.name}'s weights.")
+    for folder in (model.parent.resolve(), model.resolve().parent):
+        if not (outside := [file for file in files if not file.resolve().is_relative_to(folder)]):
+            return folder
+    raise InputError(
+        f"{model.name} keeps its weights outside its own folder, in {outside[0].resolve()}."
+    )
 
 
 def of_file(path: Path) -> Origin:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tvmbench.errors import InputError
 from tvmbench.frontends.inputs import Declared
 from tvmbench.frontends.network import Shapes
-from tvmbench.frontends.origin import Origin
+from tvmbench.frontends.origin import Origin, opening
 
 _CALIBRATION_BATCH = 2
 _NO_RESULT = ("Const", "NoOp", "Assert", "Placeholder", "PlaceholderWithDefault")
@@ -26,13 +26,15 @@ class Opened:
 
 
 def open_source(origin: Origin, shapes: Shapes) -> Opened:
-    try:
+    use_keras_defaults()
+    with opening(origin):
         return _OPENERS[origin.kind](origin, shapes)
-    except InputError:
-        raise
-    except Exception as error:  # the user's file, or a download
-        reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-        raise InputError(f"Cannot open {origin.name}. {reason}") from error
+
+
+def use_keras_defaults() -> None:
+    """The user's `keras.json` would otherwise change our models, and no cache would know."""
+    keras.config.set_image_data_format("channels_last")
+    keras.config.set_floatx("float32")
 
 
 def of_model(model: Any) -> Opened:

@@ -1,5 +1,6 @@
 """Exports a PyTorch source to ONNX. PyTorch itself gives the reference outputs."""
 
+import sys
 import tempfile
 from dataclasses import replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from tvmbench import cache
 from tvmbench.errors import InputError
 from tvmbench.frontends import inputs, onnx, onnx_inputs, torch_export
 from tvmbench.frontends.network import Shapes
@@ -21,9 +23,6 @@ class Importer:
     def __init__(self, origin: Origin, shapes: Shapes) -> None:
         self._opened, self._scripted = open_source(origin), origin.kind == "torchscript"
         self._bound = inputs.bind(self._opened.declared, shapes, any_name=True)
-        for spec in self._bound.specs:
-            if spec.dtype not in np.sctypeDict or spec.dtype == "bfloat16":
-                raise InputError(f"The input {spec.name!r} is {spec.dtype}. Convert it to float32.")
         if self._opened.examples and not self._bound.examples:
             examples = [tensor.detach().numpy() for tensor in self._opened.examples]
             self._bound = replace(self._bound, examples=examples)
@@ -33,7 +32,15 @@ class Importer:
         self._outputs = [available[i] for i in self._picked]
 
     def fingerprint(self) -> str:
-        return torch_export.fingerprint(self._program)
+        """The trace does not show what the inputs are called."""
+        return cache.key(torch_export.fingerprint(self._program), self._bound.specs)
+
+    def imported_code(self) -> list[str]:
+        """Digests of the modules that this process has loaded, but for the installed ones."""
+        files = {getattr(each, "__dict__", {}).get("__file__") for each in [*sys.modules.values()]}
+        installed = tuple(str(Path(prefix, "lib")) for prefix in (sys.prefix, sys.base_prefix))
+        own = (Path(file) for file in files if file and not file.startswith(installed))
+        return sorted(cache.file_digest(file) for file in own if file.is_file())
 
     def convert(self, folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch, torch_export.exporting():

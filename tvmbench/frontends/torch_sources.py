@@ -17,7 +17,7 @@ from tvmbench.errors import InputError
 from tvmbench.frontends import architectures, seeding
 from tvmbench.frontends.builtin import Manifest
 from tvmbench.frontends.inputs import Declared
-from tvmbench.frontends.origin import Origin
+from tvmbench.frontends.origin import Origin, opening
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,8 @@ def open_source(origin: Origin) -> Opened:
     """In evaluation mode, and with the same weights every time."""
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
-    try:
+    with opening(origin):
         return _OPENERS[origin.kind](origin)
-    except InputError:
-        raise
-    except Exception as error:  # the user's own code or file, or a download
-        reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-        raise InputError(f"Cannot open {origin.name}. {reason}") from error
 
 
 def with_examples(module: Any, examples: Any) -> Opened:

@@ -1,8 +1,10 @@
 """Loads a model of the transformers library, and says which inputs it takes."""
 
 from typing import Any
+from unittest import mock
 
 import transformers
+from huggingface_hub import constants
 
 from tvmbench.errors import InputError
 from tvmbench.frontends.inputs import Declared
@@ -12,6 +14,8 @@ _TOKENS, _DECODER_TOKENS = 128, 32
 _IMAGE_SIZE, _AUDIO_SAMPLES = 224, 16000  # where the model does not care
 
 
+# A configuration can name a backbone or a kernel on the hub, which the library would then fetch.
+@mock.patch.object(constants, "HF_HUB_OFFLINE", True)
 def load(origin: Origin) -> tuple[Any, list[Declared]]:
     """With the head that it was saved with. No code or pickle of the repository's is run."""
     config = transformers.AutoConfig.from_pretrained(origin.path, trust_remote_code=False)

@@ -3,17 +3,19 @@
 The kernel gets a harmless value instead, and an extra output tells the caller to raise an error.
 """
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Mapping, Sequence
+from math import inf, prod
 
 import numpy as np
 import onnx_ir as ir
 
+from tvmbench.frontends.network import TensorSpec
 from tvmbench.frontends.onnx_inputs import keeps_values
 from tvmbench.frontends.unsupported import describe
-from tvmbench.graph.editor import Editor, constant, given, is_solid, operator, shape_of
+from tvmbench.graph.editor import Editor, constant, given, is_solid, operand, operator, shape_of
 
 _INDEXED = ("Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND")
+_EMBEDDINGS = {0: 2, 1: 4, 8: 3}  # in ONNX Runtime's EmbedLayerNormalization: ids, and their table
 
 
 def messages(graph: ir.Graph) -> list[str]:
@@ -28,14 +30,20 @@ def forbid(edit: Editor, condition: ir.Value, message: str) -> None:
     graph.meta["guards"] = [*messages(graph), message]
 
 
-def add_guards(graph: ir.Graph) -> None:
+def add_guards(graph: ir.Graph, specs: Sequence[TensorSpec]) -> None:
+    bounds = {value: spec.table_size for value, spec in zip(graph.inputs, specs, strict=True)}
     for node in list(graph):
         name, inputs = operator(node), given(node)
         if not all(map(is_solid, inputs)):
             continue
-        if name in _INDEXED and not (name == "Gather" and _is_checked(inputs[1])):
+        if name in _INDEXED:
             sizes = _sizes(node, shape_of(inputs[0]), shape_of(inputs[1]))
-            _confine(node, 1, np.negative(sizes), np.subtract(sizes, 1))
+            if name != "Gather" or _checked_below(inputs[1], bounds) > np.min(sizes):
+                _confine(node, 1, np.negative(sizes), np.subtract(sizes, 1))
+        elif node.op_type == "EmbedLayerNormalization":
+            for ids, table in _EMBEDDINGS.items():
+                if operand(node, ids) is not None:
+                    _confine(node, ids, 0, shape_of(node.inputs[table])[0] - 1)
         elif name == "MaxUnpool" and is_solid(node.outputs[0]):
             _confine(node, 1, 0, prod(shape_of(node.outputs[0])) - 1)
         elif name == "RoiAlign":
@@ -44,10 +52,11 @@ def add_guards(graph: ir.Graph) -> None:
             _avoid_zero(node)
 
 
-def _is_checked(indices: ir.Value) -> bool:
-    """Token ids that go straight to their table are checked on their way in."""
-    node = indices.producer()
-    return node is None or (keeps_values(node) and _is_checked(given(node)[0]))
+def _checked_below(indices: ir.Value, bounds: Mapping[ir.Value, int | None]) -> float:
+    """Token ids are checked on their way in, if the front end could see their table's size."""
+    if (node := indices.producer()) and keeps_values(node):
+        return _checked_below(given(node)[0], bounds)
+    return bounds.get(indices) or inf
 
 
 def _sizes(node: ir.Node, table: Sequence[int], indices: Sequence[int]) -> Sequence[int] | int:
@@ -57,8 +66,8 @@ def _sizes(node: ir.Node, table: Sequence[int], indices: Sequence[int]) -> Seque
 
 
 def _confine(node: ir.Node, position: int, low: np.ndarray | int, high: np.ndarray | int) -> None:
-    edit, indices = Editor(node), given(node)[position]
-    if constant(indices) is None:
+    edit, indices = Editor(node), node.inputs[position]
+    if indices is not None and constant(indices) is None:
         inside = edit.apply("Max", edit.apply("Min", indices, high), low)
         outside = edit.apply("Not", edit.compare("Equal", inside, indices))
         forbid(edit, outside, f"The inputs lead to an index out of range in {describe(node)}.")

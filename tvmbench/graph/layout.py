@@ -12,6 +12,7 @@ from math import prod
 import numpy as np
 import onnx_ir as ir
 
+from tvmbench.frontends.onnx_inputs import RESHAPES
 from tvmbench.graph import calls
 from tvmbench.graph.copies import Views
 from tvmbench.graph.editor import (
@@ -29,7 +30,6 @@ from tvmbench.graph.editor import (
 from tvmbench.graph.placement import place_call, place_reduction
 from tvmbench.graph.views import Frame, View
 
-_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _ELEMENTWISE = """
     Abs Add And Cast Ceil Clip Cos Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
     HardSigmoid HardSwish IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mul Neg Not Or Pow
@@ -194,7 +194,7 @@ def _reduce(node: ir.Node, views: Views) -> Results:
 
 
 _RULES: dict[str | None, Callable[[ir.Node, Views], Results]] = {
-    **dict.fromkeys(_RESHAPES, _reshape),
+    **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_REDUCTIONS, _reduce),
     "Concat": _concat,

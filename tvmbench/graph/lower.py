@@ -10,9 +10,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from tvmbench.devices.cpu import Cpu
 from tvmbench.devices.device import Device
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import Network
+from tvmbench.frontends.sizes import check_size
 from tvmbench.graph import concat, fused, guards, memory, oversize, recurrent, relax, support
 from tvmbench.graph.attention import recognise_attention
 from tvmbench.graph.calls import Call
@@ -55,6 +57,8 @@ def lower(
         model = support.expand_functions(model, network.onnx_path, Path(scratch))
         recurrent.unroll(model)
         support.check(model.graph, network.signature)
+        guards.add_guards(model.graph, network.signature.inputs)
+        RemoveUnusedNodesPass()(model)
         for graph_pass in _passes(device, dtype == precision == "float16", templates):
             graph_pass(model.graph)
             RemoveUnusedNodesPass()(model)
@@ -96,10 +100,10 @@ def write_program(
 
 
 def _passes(device: Device, half: bool, templates: bool) -> list[Callable[[ir.Graph], None]]:
-    placing = [simplify, recognise_attention, lay_out, recognise_norms, fuse_tails, mark_sparse]
+    placing = [simplify, recognise_attention, lay_out, recognise_norms, fuse_tails]
     return [
-        guards.add_guards,
         *placing * templates,
+        *[mark_sparse] * isinstance(device, Cpu),  # only its kernels work in pairs
         *[use_float16] * half,
         read_slices_in_place,
         *[use_32_bits] * (not device.long_integers),
@@ -127,6 +131,7 @@ class _Placer:
 
     def place(self, tensor: Tensor) -> Place:
         root = tensor.root
+        check_size("A tensor that the network needs", root.shape)  # a rewrite can make one larger
         if root.nbytes > self._device.buffer_bytes:
             raise InputError(
                 f"A tensor of shape {root.shape} takes {root.nbytes >> 20} MiB, and a buffer on "

@@ -6,10 +6,13 @@ Inputs and outputs keep their bytes, seen as pairs of 32-bit words.
 import numpy as np
 import onnx_ir as ir
 
+from tvmbench.errors import InputError
+from tvmbench.frontends.unsupported import describe
 from tvmbench.graph import guards
 from tvmbench.graph.editor import Editor, constant, given, is_solid, operator, shape_of
 
 _LONG, _INT, _BOOL = ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL
+_SHORT = {ir.DataType[name] for name in ("INT8", "UINT8", "INT16", "UINT16")}
 _LIMITS = np.iinfo(np.int32)
 _NEEDS_BOOLEANS = ("And", "Not", "Or", "Xor")
 _MAKES_BOOLEANS = (
@@ -25,6 +28,7 @@ _MAKES_BOOLEANS = (
 
 
 def use_32_bits(graph: ir.Graph) -> None:
+    _refuse_the_rest(graph)
     graph.append(end := ir.node("Identity", [], num_outputs=0))
     promised = [value.dtype for value in graph.outputs]
     start = Editor(graph[0])
@@ -43,9 +47,27 @@ def use_32_bits(graph: ir.Graph) -> None:
     for position, dtype in enumerate(promised):
         if dtype == _LONG:
             graph.outputs[position] = _as_words(Editor(end), graph.outputs[position])
-        elif dtype == _BOOL:  # for the compiler to refuse
-            graph.outputs[position] = Editor(end).cast(graph.outputs[position], _BOOL)
     graph.remove(end)
+
+
+def _refuse_the_rest(graph: ir.Graph) -> None:
+    """TVM would write them into WGSL, which only the device's driver then rejects."""
+    lacking = [
+        f"{side} of type {value.dtype.numpy()}"
+        for side, values in (("an input", graph.inputs), ("an output", graph.outputs))
+        for value in values
+        if value.dtype and value.dtype in (_BOOL, *_SHORT)
+    ]
+    lacking += [
+        describe(node)
+        for node in graph
+        if operator(node) in ("ArgMax", "ArgMin") or any(v.dtype in _SHORT for v in node.outputs)
+    ]
+    if lacking:
+        raise InputError(
+            f"This target cannot take {lacking[0]}: WGSL stores no booleans, and its integers "
+            "all have 32 bits.\nTry --target cpu."
+        )
 
 
 def _low_words(edit: Editor, value: ir.Value) -> ir.Value:
