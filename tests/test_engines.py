@@ -34,11 +34,14 @@ def examine(name, job):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", tests, prepend=":")
         with Worker(name, "engine_probe", needs_torch=bool(entry.framework)) as worker:
-            return worker.call("examine", entry.module(job), job)
+            return worker.call("examine", entry.module(job), *entry.jobs(job))
 
 
 @pytest.mark.parametrize("name", [n for n, entry in ENGINES.items() if "cpu" in entry.targets])
-def test_every_engine_meets_the_contract(name, job):
+def test_every_engine_meets_the_contract(name, job, tmp_path, monkeypatch):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(elsewhere)
+    monkeypatch.setenv("HOME", str(elsewhere))
     assert ENGINES[name].cannot_run(job) is None
     loaded, (on_other_inputs, on_the_same), cpus = examine(name, job)
     assert loaded.error < 1e-4  # so it has our weights, and has not picked a lower precision
@@ -46,6 +49,8 @@ def test_every_engine_meets_the_contract(name, job):
     assert loaded.note is None
     assert on_the_same < 1e-6 < 1e-2 < on_other_inputs
     assert cpus == cores.share(job.streams, 1)[-1]
+    assert ("XLA" in loaded.description) == name.endswith("xla")
+    assert {path.name for path in elsewhere.iterdir()} <= {".keras"}  # Keras's download cache
 
 
 @pytest.mark.parametrize("name", ["torch", "tensorflow"])

@@ -30,12 +30,21 @@ def test_pytorch_has_a_row_for_each_way_that_the_device_can_run_it(network):
     network = replace(network, origin=origin.resolve("resnet-18"))
 
     def rows(model, precision):
-        return list(map(str, ENGINES["torch"].variants(Job(network, model.gpu, precision))))
+        return [str(j.variant) for j in ENGINES["torch"].jobs(Job(network, model.gpu, precision))]
 
     h100, t4 = presets.find("h100"), presets.find("t4")
     assert rows(h100, "float32") == ["", "TF32", "CUDA graphs", "CUDA graphs, TF32"]
     assert rows(h100, "float16") == rows(t4, "float32") == ["", "CUDA graphs"]
     assert ENGINES["tensorrt"] in engine.usual(H100)
+
+
+def test_an_engine_that_always_copies_has_end_to_end_rows(network, cpu):
+    def scopes(device):
+        jobs = (ENGINES[name].jobs(Job(network, device, "float32")) for name in ("tvm", "ncnn"))
+        return [job.end_to_end for (job,) in jobs]
+
+    assert scopes(replace(H100, target="vulkan")) == [False, True]
+    assert scopes(cpu) == [False, False]
 
 
 def test_an_engine_with_no_gpu_support_does_not_take_the_cpu(network, monkeypatch):

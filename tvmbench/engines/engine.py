@@ -19,7 +19,10 @@ from tvmbench.runtime.plan import Loadable
 
 _TF32_SINCE = 80  # compute capability
 NO_HALF = "it accepts float16, but computes in float32 on this CPU"
-WITH_COPIES = "Its times include copying the inputs to the GPU, and the outputs back."
+WITH_COPIES = (
+    "Its times always include copying the inputs to the GPU, and the outputs back. "
+    "With --end-to-end, every engine's do."
+)
 
 
 class UnavailableError(TvmbenchError):
@@ -101,7 +104,7 @@ class Trainer(Protocol):
 
 @dataclass(frozen=True)
 class Entry:
-    name: str  # with underscores, that of its module in this package
+    name: str  # with underscores, that of its module in this package, unless it is `xla`
     title: str
     package: str
     targets: tuple[str, ...] = ("cpu",)
@@ -111,6 +114,9 @@ class Entry:
     trains: bool = False
     cpu_half: bool = True  # it has float16 kernels for the CPU
     threaded: bool = True  # or else it holds the GIL or has one pool, and streams need processes
+    tf32: bool = True  # it can use TF32 where the GPU has that
+    always_copies: bool = False  # on a GPU, it takes inputs and gives outputs only on the host
+    xla: bool = False  # it is its family's engine, with `Job.xla` set
 
     @property
     def family(self) -> str:
@@ -120,7 +126,7 @@ class Entry:
     def module(self, job: Job) -> str:
         if job.mode == "train":
             return f"tvmbench.training.engines.{self.family}"
-        return f"tvmbench.engines.{self.name.replace('-', '_')}"
+        return f"tvmbench.engines.{self.family if self.xla else self.name.replace('-', '_')}"
 
     def cannot_run(self, job: Job) -> str | None:
         device, origin = job.device, job.network.origin
@@ -140,19 +146,17 @@ class Entry:
             return keras_forms.lacking(origin)
         return None
 
-    def variants(self, job: Job) -> list[Variant]:
-        gpu = job.device
-        if self.family == TVM or not isinstance(gpu, Gpu) or self.cannot_run(job):
-            return [Variant()]
-        graphs = self.optional_graphs and job.mode == "infer"
-        tf32 = job.precision == "float32" and gpu.capability >= _TF32_SINCE
-        tf32 = tf32 and gpu.target in _NVIDIA
-        choices = ((False, True) if both else (False,) for both in (graphs, tf32))
-        return [Variant(*choice) for choice in product(*choices)]
-
     def jobs(self, job: Job) -> list[Job]:
         """One for each of its rows."""
-        return [replace(job, variant=v, xla=self.name == _XLA) for v in self.variants(job)]
+        job, gpu = replace(job, xla=self.xla), job.device
+        if not isinstance(gpu, Gpu) or self.cannot_run(job):
+            return [job]
+        job = replace(job, end_to_end=job.end_to_end or self.always_copies)
+        graphs = self.optional_graphs and job.mode == "infer"
+        has_tf32 = gpu.target in _NVIDIA and gpu.capability >= _TF32_SINCE
+        tf32 = self.tf32 and has_tf32 and job.precision == "float32"
+        choices = ((False, True) if both else (False,) for both in (graphs, tf32))
+        return [replace(job, variant=Variant(*choice)) for choice in product(*choices)]
 
 
 TVM, _XLA = "tvm", "tensorflow-xla"
@@ -178,8 +182,8 @@ _TENSORFLOW = replace(
 ENGINES = {
     entry.name: entry
     for entry in (
-        Entry(TVM, "TVM", "tvm", ("cpu", *TARGETS), trains=True),
-        Entry("tvm-stock", "Stock TVM", "tvm", ("cpu", "cuda"), on_request=True),
+        Entry(TVM, "TVM", "tvm", ("cpu", *TARGETS), trains=True, tf32=False),
+        Entry("tvm-stock", "Stock TVM", "tvm", ("cpu", "cuda"), on_request=True, tf32=False),
         _TORCH,
         replace(
             _TORCH,
@@ -191,11 +195,26 @@ ENGINES = {
             threaded=False,
         ),
         _TENSORFLOW,
-        replace(_TENSORFLOW, name=_XLA, title="TensorFlow XLA", on_request=True),
+        replace(_TENSORFLOW, name=_XLA, title="TensorFlow XLA", on_request=True, xla=True),
         Entry("onnxruntime", "ONNX Runtime", "onnxruntime", ("cpu", *_NVIDIA), cpu_half=False),
-        Entry("openvino", "OpenVINO", "openvino", ("cpu", "opencl"), threaded=False),
+        Entry(
+            "openvino",
+            "OpenVINO",
+            "openvino",
+            ("cpu", "opencl"),
+            threaded=False,
+            always_copies=True,
+        ),
         Entry("mnn", "MNN", "MNN", cpu_half=False, threaded=False),
-        Entry("ncnn", "ncnn", "ncnn", ("cpu", "vulkan"), cpu_half=False, threaded=False),
+        Entry(
+            "ncnn",
+            "ncnn",
+            "ncnn",
+            ("cpu", "vulkan"),
+            cpu_half=False,
+            threaded=False,
+            always_copies=True,
+        ),
         Entry("tensorrt", "TensorRT", "tensorrt", _NVIDIA),
     )
 }
