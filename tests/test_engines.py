@@ -50,7 +50,8 @@ def test_every_engine_meets_the_contract(name, job, tmp_path, monkeypatch):
     assert on_the_same < 1e-6 < 1e-2 < on_other_inputs
     assert cpus == cores.share(job.streams, 1)[-1]
     assert ("XLA" in loaded.description) == name.endswith("xla")
-    assert {path.name for path in elsewhere.iterdir()} <= {".keras"}  # Keras's download cache
+    written = {path.parent.name for path in elsewhere.rglob("*") if path.is_file()}
+    assert written <= {".keras", "matplotlib"}  # Keras's download cache, and what Keras imports
 
 
 @pytest.mark.parametrize("name", ["torch", "tensorflow"])

@@ -126,6 +126,19 @@ def test_a_transformers_folder(tmp_path):
     assert agree(model(ids, mask), [module(ids, mask).logits])
 
 
+def test_a_transformers_folder_is_opened_offline(tmp_path, monkeypatch):
+    import huggingface_hub
+
+    from tvmbench.frontends.transformers import load, transformers
+
+    def read(*_, **__):
+        raise LookupError(f"offline: {huggingface_hub.is_offline_mode()}")
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", read)
+    with pytest.raises(LookupError, match="offline: True"):
+        load(origin.Origin("hf", "", "", tmp_path))
+
+
 class Trap:
     def __reduce__(self):
         return print, ("unpickled",)
