@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tvmbench import bounds
 from tvmbench.compiler.compiler import Compiler, Lowered
 from tvmbench.devices import discovery, presets
 from tvmbench.devices.device import Device
@@ -88,7 +89,7 @@ def export_logs(
     destination, sources = Path(path).expanduser(), log_sources(options, shipped=False)
     if destination.is_dir() or destination.resolve() in sources.files():
         raise InputError(f"{destination} is a folder, or a log that is in use. Name a new file.")
-    if destination.exists() and not all(b'"workload"' in x.text for x in lines_of(destination)):
+    if destination.exists() and not _is_log(destination):
         raise InputError(f"{destination} is there already, and is no tuning log. Name a new file.")
     history, lowered = History(sources, progress), _lowered(networks, options, progress)
     works = {kernel.work for each, _ in lowered for kernel in each.program.all_kernels}
@@ -110,7 +111,7 @@ def import_logs(
         names = ", ".join(map(str, as_list(paths)))
         raise InputError(
             f"Found no log of tvmbench, AutoTVM, Ansor or MetaSchedule in {names}.\n"
-            "A log is JSON Lines in UTF-8."
+            f"A log is JSON Lines in UTF-8, with at most {bounds.LINE_BYTES:,} bytes in a line."
         )
     return outcomes
 
@@ -118,6 +119,10 @@ def import_logs(
 def prune_logs() -> Pruned:
     """Keep the best few records of each kernel in the user's logs, and all that is unreadable."""
     return exchange.prune()
+
+
+def _is_log(path: Path) -> bool:
+    return path.is_file() and all(b'"workload"' in line.text for line in lines_of(path))
 
 
 def _is_wanted(device: Device, options: Options) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tvmbench import cache
 from tvmbench.errors import InputError
+from tvmbench.escaping import printable
 from tvmbench.report import baseline as baselines
 from tvmbench.report import layout, names, reading, records, speedups, text
 from tvmbench.report.entries import Entry, Unreadable, fill_in_inputs
@@ -139,7 +140,7 @@ def _own_results() -> Path:
 def _read(paths: list[Path]) -> tuple[list[Entry], list[Unreadable]]:
     entries, unreadable = reading.read(paths)
     if not entries:
-        where = names.printable(", ".join(map(str, paths[:_FILES_NAMED])))
+        where = printable(", ".join(map(str, paths[:_FILES_NAMED])))
         causes = [f"{each.file}: {each.reason}" for each in unreadable[:_FILES_NAMED]]
         advice = "A report takes the .json files of `run`, `compare`, `suite` and cnn-benchmarks."
         raise InputError("\n".join([f"There are no results in {where}. {advice}", *causes]))

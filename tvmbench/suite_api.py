@@ -16,6 +16,7 @@ from tvmbench.suites.document import complaints
 from tvmbench.suites.folder import Folder, SuiteResult
 from tvmbench.suites.matrix import Cell, Matrix
 from tvmbench.suites.runner import Runner, merged
+from tvmbench.suites.sources import Allowed
 
 
 def run_suite(
@@ -24,6 +25,7 @@ def run_suite(
     out: PathLike | None = None,
     dry_run: bool = False,
     allow_code: bool = False,
+    allow_download: bool = False,
     engines: Sequence[str] | None = None,
     target: Sequence[str] | None = None,
     threads: int | str | Sequence[int] | None = None,
@@ -46,7 +48,7 @@ def run_suite(
         repeat=repeat,
         warmup=warmup,
     )
-    cells = plan.read(path, overrides, allow_code, progress)
+    cells = plan.read(path, overrides, Allowed(allow_code, allow_download), progress)
     machine = Machine.describe(plan.host())
     result = SuiteResult(machine=machine, named_engines={n for c in cells for n in c.engines})
     if dry_run:
@@ -94,7 +96,6 @@ def _publish(result: SuiteResult, cells: Sequence[Cell], opened: Folder) -> None
     result.results = [row for _, entry in done for row in entry.rows]
     result.machine = merged([result.machine, *(entry.machine for _, entry in done)])
     result.path = opened.path / folder.RESULT
-    result.save()
     if any(cell.label for cell in cells):
         lines = [
             (cell.label.experiment, row)
@@ -106,3 +107,4 @@ def _publish(result: SuiteResult, cells: Sequence[Cell], opened: Folder) -> None
         opened.write(folder.DETAILS, tables.as_csv(result.results))
     else:
         opened.write(folder.TABLE, tables.as_csv(result.results))
+    result.save()  # last, since a folder that it calls complete is never opened again

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tvmbench.cli import options
+from tvmbench.escaping import printable
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="See, move and tidy tuning logs."
@@ -57,7 +58,8 @@ def list_logs(
     for heading in ("Kernels", "Trials", "Seeds"):
         table.add_column(heading, justify="right")
     for each in listing.devices:
-        table.add_row(Text(each.device), *map(str, (each.kernels, each.trials, each.seeds)))
+        counts = each.kernels, each.trials, each.seeds
+        table.add_row(Text(printable(each.device)), *map(str, counts))
     Console().print(table if listing.devices else "The logs have no such records.")
     for network in listing.networks:
         print(f"{network.network} on {network.device}: {coverage(network.schedules)}")
@@ -114,10 +116,10 @@ def import_logs(
         return
     for each in outcomes:
         if not each.is_log:
-            print(f"{each.path}: no tuning log")
+            print(printable(f"{each.path}: no tuning log"))
             continue
         took = f"{each.records} records and {each.seeds} seeds"
-        print(f"{each.path}: took {took}, skipped {each.skipped.total()}")
+        print(printable(f"{each.path}: took {took}, skipped {each.skipped.total()}"))
         for reason, count in each.skipped.most_common():
             print(f"{count:>8}  {reason}")
 

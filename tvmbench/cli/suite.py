@@ -25,6 +25,9 @@ def suite(
     allow_code: Annotated[
         bool, Option("--allow-code", help="Let the file name models that can run code.")
     ] = False,
+    allow_download: Annotated[
+        bool, Option("--allow-download", help="Let the file name models and weights to fetch.")
+    ] = False,
     engines: Annotated[str | None, Option(metavar="A,B", help=_INSTEAD)] = None,
     target: Annotated[str | None, Option(metavar="A,B", help=_INSTEAD)] = None,
     threads: Annotated[str | None, Option(metavar="N,M", help=_INSTEAD)] = None,
@@ -48,6 +51,7 @@ def suite(
             out=out,
             dry_run=dry_run,
             allow_code=allow_code,
+            allow_download=allow_download,
             engines=engines,
             target=target,
             threads=threads,

@@ -1,5 +1,6 @@
 """Imports, exports and prunes logs."""
 
+import fcntl
 import gzip
 import hashlib
 import os
@@ -8,13 +9,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from glob import escape
 from itertools import chain
 from pathlib import Path
 
 from tvmbench import cache, leftovers
 from tvmbench.errors import InputError
+from tvmbench.escaping import printable
 from tvmbench.logs import foreign, record, store
-from tvmbench.logs.lines import Line, Outlined, best_few, lines_of, outline
+from tvmbench.logs.lines import COMMENT, TOO_LONG, Line, Outlined, best_few, lines_of, outline
 from tvmbench.logs.record import Record
 from tvmbench.progress import Progress, Stage
 
@@ -40,18 +43,17 @@ class Pruned:
 def take_in(paths: Sequence[Path], progress: Progress) -> list[Imported]:
     """All that is new goes into one file, which appears whole or not at all."""
     store.Sources(tuple(paths))  # they exist
-    files = [
-        file
+    outcomes = [
+        Imported(file)
         for path in paths
         for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
         if file.is_file() and ".git" not in file.relative_to(path).parts
     ]
-    known = {_digest(line.text) for path in store.Sources().files() for line in lines_of(path)}
-    outcomes = list(map(Imported, files))
 
     def new_lines() -> Iterator[bytes]:
+        known = {_digest(line.text) for path in store.Sources().files() for line in lines_of(path)}
         for outcome in outcomes:
-            progress(Stage(f"Reading {outcome.path.name}"))
+            progress(Stage(f"Reading {printable(outcome.path.name)}"))
             for found in _records_in(outcome):
                 text = found.model_dump_json().encode()
                 if (digest := _digest(text)) in known:
@@ -62,7 +64,8 @@ def take_in(paths: Sequence[Path], progress: Progress) -> list[Imported]:
                 outcome.records += found.status != "seed"
                 yield text
 
-    _write_whole(store.new_path(store.own_folder()), new_lines())
+    with store.locked(folder := store.own_folder(), fcntl.LOCK_SH):
+        _write_whole(store.new_path(folder), new_lines())
     return outcomes
 
 
@@ -70,7 +73,7 @@ def _records_in(outcome: Imported) -> Iterator[Record]:
     """Ours as they come, and then the fastest of another program's for each workload."""
     seeds: dict[object, foreign.Seed] = {}
     for line in lines_of(outcome.path):
-        if line.text.startswith(b"#"):
+        if line.text.startswith(COMMENT):
             continue
         found = record.parse(line.text)
         other = foreign.read(line.text) if isinstance(found, str) else None
@@ -83,7 +86,7 @@ def _records_in(outcome: Imported) -> Iterator[Record]:
                 outcome.skipped[f"{other.record.reason}: another record of it is faster"] += 1
             seeds[key] = min(seeds.get(key, other), other, key=lambda seed: seed.seconds)
         else:
-            outcome.skipped[other or found] += 1
+            outcome.skipped[printable(other or found)] += 1
     yield from (seed.record for seed in seeds.values())
 
 
@@ -100,14 +103,16 @@ def write_best(records: Iterable[Record], path: Path) -> int:
 
 def prune() -> Pruned:
     """Merge the files in the user's folder. What is dropped was read, and is of no further use."""
-    folder, unreadable, total = store.own_folder(), [], 0
+    folder, unreadable, spared, total = store.own_folder(), [], [], 0
 
     def records(paths: Sequence[Path]) -> Iterator[Record]:
         nonlocal total
-        for line in (line for path in paths for line in lines_of(path)):
+        for file, line in ((path, line) for path in paths for line in lines_of(path)):
             if isinstance(found := record.parse(line.text), Record) and _is_all_known(found, line):
                 total += 1
                 yield found
+            elif line.text == TOO_LONG:  # it was not read, so only its own file can keep it
+                spared.append(file)
             else:
                 unreadable.append(line.text)
 
@@ -119,9 +124,9 @@ def prune() -> Pruned:
         ]
         kept = [line.text for line in _best(records(paths))]
         _write_whole(store.new_path(folder), [*kept, *dict.fromkeys(unreadable)])
-        for path in paths:
+        for path in set(paths).difference(spared):
             path.unlink()
-    return Pruned(len(kept), total - len(kept), len(unreadable))
+    return Pruned(len(kept), total - len(kept), len(unreadable) + len(spared))
 
 
 def _is_all_known(found: Record, line: Line) -> bool:
@@ -146,13 +151,14 @@ def _best(records: Iterable[Record]) -> Iterator[Line]:
 def _write_whole(path: Path, lines: Iterable[bytes]) -> None:
     """With no lines, there is no file."""
     leftovers.remove_drafts(store.own_folder())
+    leftovers.remove_drafts(path.parent, f"*-{escape(path.name)}")
     if (first := next(lines := iter(lines), None)) is None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with cache.draft_of(path) as draft, draft.open("wb") as raw:
         with (
             gzip.GzipFile("", "wb", fileobj=raw)
-            if path.suffix == ".gz"
+            if path.suffix.lower() == ".gz"
             else nullcontext(raw) as file
         ):
             file.writelines(line + b"\n" for line in chain([first], lines))

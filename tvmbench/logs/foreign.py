@@ -9,12 +9,13 @@ from math import prod
 from statistics import fmean
 from typing import Any
 
+from tvmbench import bounds
 from tvmbench.devices import presets
 from tvmbench.devices.cpu import Cpu, Isa
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
 from tvmbench.errors import InputError
-from tvmbench.logs.record import Record
+from tvmbench.logs.record import Record, parse
 from tvmbench.workloads import Conv, Tail
 
 _GPU_STYLE = ("conv2d_nchw.cuda", "depthwise_conv2d_nchw.cuda")
@@ -27,6 +28,7 @@ _OLD_NAMES = {
     ("topi_x86_depthwise_conv2d_NCHWc_from_nchw", "direct"): "depthwise_conv2d_NCHWc.x86",
 }
 _UNKNOWN_UNITS = 32
+_MOST_AXES = 8  # of a shape or a split
 
 # Of a thread's share and a block's, along the filters, the rows and the columns.
 _Tiles = Sequence[tuple[int, int]]
@@ -64,7 +66,7 @@ def read(text: bytes) -> Seed | str | None:
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
         return None
     except (ArithmeticError, AttributeError, LookupError, OSError, TypeError, ValueError):
-        return "AutoTVM or Ansor: a field is missing or malformed"
+        return "AutoTVM or Ansor: a field is missing, malformed or past its limit"
     return None
 
 
@@ -74,7 +76,8 @@ def _autotvm(target: str, name: str, arguments: Any, entity: Any, result: Any) -
     (_, image, dtype), (_, weights, _), stride, padding, dilation, *layouts, _ = arguments
     if layouts[:1] not in ([], ["NCHW"]) or dtype not in ("float32", "float16"):
         raise _UnusableError("AutoTVM: not an NCHW convolution of floats")
-    (batch, channels, height, width), groups = image, image[1] if "depthwise" in name else 1
+    (batch, channels, height, width), weights = _numbers(image), _numbers(weights)
+    groups = channels if "depthwise" in name else 1
     conv = Conv(
         batch=batch,
         height=height,
@@ -88,13 +91,13 @@ def _autotvm(target: str, name: str, arguments: Any, entity: Any, result: Any) -
         padding=_several(padding, 4),
         dtype=dtype,
     )
-    device, knobs = _device(target), {knob: value for knob, _, value in entity}
+    device = _device(target)
+    knobs = {knob: _numbers(value) for knob, _, value in entity if knob.startswith("tile_")}
     if isinstance(device, Gpu) != (name in _GPU_STYLE):
         raise _UnusableError(f"AutoTVM: no template here is like {name} on {target.split()[0]}")
     if isinstance(device, Cpu):
-        wishes = _cpu_knobs(
-            conv, device, knobs["tile_ow"][-1] * knobs.get("tile_oh", 1), knobs["tile_oc"][-1]
-        )
+        pixels = knobs["tile_ow"][-1] * knobs.get("tile_oh", [1])[-1]
+        wishes = _cpu_knobs(conv, device, pixels, knobs["tile_oc"][-1])
     else:  # a split is [block, virtual thread, thread, inner], and the first is not to be trusted
         splits = [knobs[f"tile_{axis}"][1:] for axis in "fyx"]
         depth = prod(knobs.get(f"tile_r{axis}", [1])[-1] for axis in "cyx")
@@ -111,21 +114,14 @@ def _ansor(version: str, key: Any, target: str, steps: Any, result: Any) -> Seed
     extents, lengths = [step[3] for step in splits], [step[4] for step in splits]
     is_one_stage = len(splits) == 7 and len({step[1] for step in splits}) == 1
     if is_one_stage and extents == [*shapes[-1], *shapes[1][:3]]:  # NHWC, and HWIO weights
-        (batch, *size, channels), (_, *out_size, filters), kernel = (
-            shapes[0],
-            shapes[-1],
-            extents[4:6],
-        )
-        spatial = [lengths[3], *lengths[1:3]]
+        (batch, *size, channels), (_, *out_size, filters) = map(_numbers, (shapes[0], shapes[-1]))
+        kernel, spatial = _numbers(extents[4:6]), [lengths[3], *lengths[1:3]]
     elif is_one_stage and extents == [*shapes[-1], *shapes[1][1:]]:  # NCHW, and OIHW weights
-        (batch, channels, *size), (_, filters, *out_size), kernel = (
-            shapes[0],
-            shapes[-1],
-            extents[5:],
-        )
-        spatial = lengths[1:4]
+        (batch, channels, *size), (_, filters, *out_size) = map(_numbers, (shapes[0], shapes[-1]))
+        kernel, spatial = _numbers(extents[5:]), lengths[1:4]
     else:
         raise _UnusableError("Ansor: not a direct convolution")
+    spatial = list(map(_numbers, spatial))
     stride, padding = zip(*map(_stride_and_padding, size, out_size, kernel), strict=True)
     image = {"batch": batch, "height": size[0], "width": size[1], "channels": channels}
     conv = Conv(
@@ -135,16 +131,17 @@ def _ansor(version: str, key: Any, target: str, steps: Any, result: Any) -> Seed
         wishes = _cpu_knobs(conv, device, spatial[1][-1] * spatial[2][-1], spatial[0][-1])
     else:  # a split is [virtual thread, thread, inner, inner]
         tiles = [(prod(split) // split[1], prod(split)) for split in spatial]
-        wishes = _gpu_knobs(conv, tiles, prod(map(prod, lengths[4:])))
+        wishes = _gpu_knobs(conv, tiles, prod(prod(_numbers(split)) for split in lengths[4:]))
     return _seed("Ansor", conv, device, wishes, result)
 
 
 def _stride_and_padding(size: int, out_size: int, taps: int) -> tuple[int, int]:
     """Ansor records neither."""
     for padding in (taps // 2, 0):
-        for stride in range(1, size + 1):
-            if (size + 2 * padding - taps) // stride + 1 == out_size:
-                return stride, padding
+        span = size + 2 * padding - taps
+        stride = span // out_size + 1  # the shortest that gives no more than `out_size`
+        if 1 <= stride <= size and span // stride + 1 == out_size:
+            return stride, padding
     raise _UnusableError("Ansor: no usual stride and padding give its shapes")
 
 
@@ -179,7 +176,9 @@ def _seed(tuner: str, conv: Conv, device: Device, knobs: Mapping[str, int], resu
         tvm="",
         time=datetime.fromtimestamp(timestamp, UTC),
     )
-    return Seed(Record.model_validate_json(record.model_dump_json()), fmean(costs))
+    if isinstance(checked := parse(record.model_dump_json().encode()), str):
+        raise _UnusableError(f"{tuner}: {checked}")
+    return Seed(checked, fmean(costs))
 
 
 def _device(target: str) -> Device:
@@ -201,11 +200,23 @@ def _device(target: str) -> Device:
         return presets.find(model).under(kind)  # type: ignore[arg-type]
     except InputError:
         arch = options.get("arch") or options.get("mcpu") or model * model.startswith("gfx")
+        arch = re.sub(r"^(sm_\d+)[a-z]$", r"\1", arch)  # sm_90a is sm_90 with more instructions
         name, warp = arch or model, 64 if arch.startswith("gfx") else 32
         return Gpu(target=kind, name=name, arch=arch, units=_UNKNOWN_UNITS, warp=warp)  # type: ignore[arg-type]
 
 
 def _several(value: Any, count: int) -> Any:
     """One number stands for every axis, and a pair of paddings for both ends."""
-    values = tuple(value) if isinstance(value, list) else (value,)
+    values = _numbers(value)
+    if count % len(values):
+        raise ValueError
     return values * (count // len(values))
+
+
+def _numbers(value: Any) -> tuple[int, ...]:
+    """Only these are computed with, since a text times a number could fill the memory."""
+    values = tuple(value) if isinstance(value, list | tuple) else (value,)
+    for number in values:  # -1 is what a split leaves over
+        if type(number) is not int or not -1 <= number <= bounds.NUMBER or len(values) > _MOST_AXES:
+            raise ValueError
+    return values

@@ -3,24 +3,20 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-
-from pydantic import TypeAdapter, ValidationError
 
 from tvmbench.devices.device import Device
 from tvmbench.devices.presets import Preset
+from tvmbench.escaping import printable
 from tvmbench.logs import index, record
 from tvmbench.logs.index import Group
-from tvmbench.logs.lines import open_log
-from tvmbench.logs.record import Record, TaggedDevice
+from tvmbench.logs.lines import unpacked
+from tvmbench.logs.record import Record
 from tvmbench.logs.store import Sources
 from tvmbench.progress import Note, Progress, silent
 from tvmbench.workloads import Workload
 
 _NO_LOGS = Sources(usual=False)
-_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(Workload)
-_DEVICE: TypeAdapter[Device] = TypeAdapter(TaggedDevice)
 
 _Spans = Callable[[Group], list[tuple[int, int]]]
 
@@ -73,47 +69,63 @@ class History:
     def _load(self) -> None:
         self._groups: dict[Workload, dict[Device, list[tuple[Path, Group]]]] = {}
         self._families: dict[object, dict[object, list[tuple[Workload, Device]]]] = {}
-        self._inodes: dict[Path, int] = {}
-        read_workload, read_device = cache(_WORKLOAD.validate_json), cache(_DEVICE.validate_json)
+        self._stamps: dict[Path, str] = {}
         for path in self._sources.files():
-            with suppress(FileNotFoundError):  # `prune` has just merged it into another
-                self._inodes[path], found = path.stat().st_ino, index.of(path)
-                skipped, first = found.skipped, found.first_skipped
-                for group in found.groups:
-                    try:
-                        work, device = read_workload(group.workload), read_device(group.device)
-                    except ValidationError as error:
-                        skipped += group.trials + group.seeds
-                        first = first or f"a record of {path} ({record.explain(error)})"
-                        continue
-                    self._groups.setdefault(work, defaultdict(list))[device].append((path, group))
-                if skipped:
-                    more = f", and {skipped - 1} more" if skipped > 1 else ""
-                    self._progress(Note(f"Skipped {first}{more}. Any others are in use."))
+            try:
+                found = index.of(path)
+            except FileNotFoundError:  # `prune` has just merged it into one that is not listed
+                return self._load()
+            self._stamps[path] = found.stamp
+            for group in found.groups:
+                work, device = group.place
+                self._groups.setdefault(work, defaultdict(list))[device].append((path, group))
+            if found.first_skipped:
+                number, why = found.first_skipped
+                more = f", and {found.skipped - 1} more" if found.skipped > 1 else ""
+                self._note(f"Skipped line {number} of {path} ({why}){more}. Any others are in use.")
+        return None
 
     def _read(self, work: Workload, device: Device, spans: _Spans) -> list[Record]:
         found = [r for r in self._fresh if r.workload == work and r.device.kind == device.kind]
         for theirs, groups in self._groups.get(work, {}).items():
             for path, group in groups if theirs.kind == device.kind else ():
-                if not (path.exists() and path.stat().st_ino == self._inodes[path]):
-                    self._load()  # it was pruned or replaced meanwhile
+                if (usable := self._of_group(path, group, spans(group))) is None:
+                    self._load()
                     return self._read(work, device, spans)
-                wanted = spans(group)
-                usable = self._parse(path, wanted, work)
-                # An unusable record may have taken a good one's place among the best.
-                found += (
-                    usable if len(usable) == len(wanted) else self._parse(path, group.spans, work)
-                )
+                found += usable
         return found
 
-    def _parse(self, path: Path, spans: list[tuple[int, int]], work: Workload) -> list[Record]:
-        outcomes = []
-        with open_log(path) as file:
-            for start, length in sorted(spans):
-                file.seek(start)
-                outcomes.append(record.parse(file.read(length)))
-        if faults := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-            self._progress(
-                Note(f"Skipped {len(faults)} of {path}'s records of {work}: {faults[0]}.")
-            )
-        return [outcome for outcome in outcomes if isinstance(outcome, Record)]
+    def _of_group(
+        self, path: Path, group: Group, wanted: list[tuple[int, int]]
+    ) -> list[Record] | None:
+        """None if the file was pruned or replaced meanwhile. One that only grew still serves."""
+        with suppress(FileNotFoundError):
+            usable, faults = _parse(path, group, wanted)
+            if not faults:
+                return usable
+            if index.stamp_of(path) == self._stamps[path]:
+                # An unusable record may have taken a good one's place among the best.
+                usable, faults = _parse(path, group, group.spans)
+                work, _ = group.place
+                self._note(f"Skipped {len(faults)} of {path}'s records of {work}: {faults[0]}.")
+                return usable
+        return None
+
+    def _note(self, text: str) -> None:
+        self._progress(Note(printable(text)))
+
+
+def _parse(
+    path: Path, group: Group, spans: list[tuple[int, int]]
+) -> tuple[list[Record], list[str]]:
+    """The usable records, and what is wrong with the others."""
+    usable, faults, place = [], [], group.place
+    with path.open("rb") as raw, unpacked(raw) as file:
+        for start, length in sorted(spans):
+            file.seek(start)
+            found = record.parse(file.read(length))
+            if isinstance(found, Record) and (found.workload, found.device) == place:
+                usable.append(found)
+            else:
+                faults.append(found if isinstance(found, str) else "of another workload")
+    return usable, faults

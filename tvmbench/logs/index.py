@@ -3,15 +3,22 @@
 from array import array
 from collections import defaultdict
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from tvmbench import cache
+from tvmbench.devices.device import Device
 from tvmbench.logs import record
-from tvmbench.logs.lines import Outlined, best_few, lines_of, outline
+from tvmbench.logs.lines import COMMENT, Outlined, best_few, lines_of, outline
+from tvmbench.workloads import Workload
 
 _MOST_HELD = 256  # of one group's records, while the best are sought
+_SOURCES = ("logs/index.py", "logs/lines.py", "logs/record.py", "bounds.py", "workloads.py")
+_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(Workload)
+_DEVICE: TypeAdapter[Device] = TypeAdapter(record.TaggedDevice)
 
 
 class Group(msgspec.Struct, array_like=True):
@@ -25,6 +32,10 @@ class Group(msgspec.Struct, array_like=True):
     packed_spans: bytes
 
     @property
+    def place(self) -> tuple[Workload, Device]:
+        return _workload(self.workload), _device(self.device)
+
+    @property
     def spans(self) -> list[tuple[int, int]]:
         numbers = array("Q", self.packed_spans)
         return list(zip(numbers[::2], numbers[1::2], strict=True))
@@ -34,36 +45,53 @@ class Index(msgspec.Struct):
     stamp: str
     groups: list[Group]
     skipped: int
-    first_skipped: str
+    first_skipped: tuple[int, str] | None  # its line's number, and why
 
 
 def of(path: Path) -> Index:
-    status, version = path.stat(), cache.code_version("logs/index.py", "logs/lines.py")
-    stamp = cache.key(status.st_ino, status.st_size, status.st_ctime_ns, version)
-    stored = cache.cache_folder() / "log-indexes" / cache.key(path)
-    with suppress(FileNotFoundError, msgspec.DecodeError):
+    stamp, stored = stamp_of(path), cache.cache_folder() / "log-indexes" / cache.key(path)
+    with suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
         index = msgspec.msgpack.decode(stored.read_bytes(), type=Index)
         if index.stamp == stamp:
             return index
     index = _scan(path, stamp)
-    cache.write_atomically(stored, msgspec.msgpack.encode(index))
+    with suppress(OSError):  # a full disk only costs the next run another scan
+        cache.write_atomically(stored, msgspec.msgpack.encode(index))
     return index
+
+
+def stamp_of(path: Path) -> str:
+    status, version = path.stat(), cache.code_version(*_SOURCES, "devices/?pu.py")
+    return cache.key(status.st_ino, status.st_size, status.st_ctime_ns, version)
+
+
+@lru_cache(maxsize=4096)
+def _workload(text: bytes) -> Workload:
+    return _WORKLOAD.validate_json(text)
+
+
+@lru_cache(maxsize=256)
+def _device(text: bytes) -> Device:
+    return _DEVICE.validate_json(text)
 
 
 def _scan(path: Path, stamp: str) -> Index:
     spans: dict[tuple[bytes, bytes], array[int]] = defaultdict(lambda: array("Q"))
     held: dict[tuple[bytes, bytes], list[Outlined]] = defaultdict(list)
     seeds: dict[tuple[bytes, bytes], int] = defaultdict(int)
-    index = Index(stamp, [], 0, "")
+    index = Index(stamp, [], 0, None)
     for line in lines_of(path):
         try:
             found = outline(line.text)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            index.skipped += 1
-            if not index.first_skipped:
-                index.first_skipped = f"line {line.number} of {path} ({record.fault(line.text)})"
+            key = bytes(found.workload), bytes(found.device)
+            is_usable = key in spans or not record.absurd(_workload(key[0]), _device(key[1]))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ValidationError):
+            is_usable = False
+        if not is_usable:
+            index.skipped += not line.text.startswith(COMMENT)
+            if index.skipped and not index.first_skipped:
+                index.first_skipped = line.number, record.fault(line.text)
             continue
-        key = bytes(found.workload), bytes(found.device)
         spans[key].extend((line.start, len(line.text)))
         if found.checked or found.status == "seed":
             seeds[key] += found.status == "seed"

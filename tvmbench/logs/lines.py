@@ -6,13 +6,20 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
+from functools import partial
+from io import BufferedIOBase, BufferedReader
 from pathlib import Path
-from typing import IO, Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
+from tvmbench import bounds
 from tvmbench.errors import InputError
+
+COMMENT = b"#"
+TOO_LONG = b""  # stands for the text of a line that is past the limit
 
 _GZIP = b"\x1f\x8b"
 _RECORD_START = b'{"format":'
@@ -48,25 +55,40 @@ outline = msgspec.json.Decoder(Outline).decode
 Outlined = tuple[Outline, Line]
 
 
-def open_log(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        is_compressed = file.read(2) == _GZIP
-    return gzip.open(path) if is_compressed else path.open("rb")  # type: ignore[return-value]
+def unpacked(raw: BufferedReader) -> AbstractContextManager[BufferedIOBase]:
+    return gzip.open(raw) if raw.peek().startswith(_GZIP) else nullcontext(raw)
 
 
 def lines_of(path: Path) -> Iterator[Line]:
     """Those that are not blank, with records that share a line taken apart."""
-    start = 0
+    number = start = allowed = 0
+    continues = False  # a line that is too long
     try:
-        with open_log(path) as file:
-            for number, whole in enumerate(file, start=1):
-                is_plain = whole.rfind(_RECORD_START) == 0
-                for part in [whole] if is_plain else _JOINT.split(whole):
-                    if text := part.strip():
-                        yield Line(number, start + (0 if is_plain else whole.find(text)), text)
-                start += len(whole)
+        with path.open("rb") as raw, unpacked(raw) as file:
+            for piece in iter(partial(file.readline, bounds.LINE_BYTES + 1), b""):
+                if start > allowed and start > (allowed := bounds.most_unpacked(raw.tell())):
+                    raise InputError(f"{path} {bounds.TOO_EXPANDED}. Unpack it first.")
+                number += not continues
+                if continues or len(piece) > bounds.LINE_BYTES:
+                    if not continues:
+                        yield Line(number, start, TOO_LONG)
+                    continues = not piece.endswith(b"\n")
+                elif piece.rfind(_RECORD_START) == 0:
+                    yield Line(number, start, piece.rstrip())
+                else:
+                    yield from _parts(piece, number, start)
+                start += len(piece)
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(f"{path} is a gzip file that is damaged or cut short.") from None
+
+
+def _parts(line: bytes, number: int, start: int) -> Iterator[Line]:
+    """A record that is commented out stays so."""
+    unmarked, at = line.removeprefix(codecs.BOM_UTF8).lstrip(), 0
+    for part in [unmarked] if unmarked.startswith(COMMENT) else _JOINT.split(line):
+        if text := part.strip():
+            at = line.find(text, at)
+            yield Line(number, start + at, text)
 
 
 def best_few(records: Iterable[Outlined]) -> list[Outlined]:

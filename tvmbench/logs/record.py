@@ -1,19 +1,28 @@
 """One line of a tuning log. `docs/logs.md` describes the format."""
 
+import re
+from collections.abc import Iterator
+from dataclasses import is_dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from importlib import metadata
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field, PositiveFloat, ValidationError
 
+from tvmbench import bounds
 from tvmbench.devices.device import Device
+from tvmbench.devices.gpu import Gpu
+from tvmbench.escaping import printable
 from tvmbench.kernels import catalog
 from tvmbench.kernels.template import Schedule
-from tvmbench.workloads import Kernel, Tail, Workload
+from tvmbench.logs.lines import TOO_LONG
+from tvmbench.workloads import Fused, Kernel, Tail, Workload
 
 Status = Literal["ok", "wrong", "failed", "seed"]  # a seed is a guess from another program's log
 TaggedDevice = Annotated[Device, Field(discriminator="target")]
+
+_MAY_BE_ZERO = ("padding", "counted_padding", "adders", "index", "l1_bytes", "l2_bytes")
 
 
 class Record(BaseModel, frozen=True, allow_inf_nan=False):
@@ -40,10 +49,16 @@ class Record(BaseModel, frozen=True, allow_inf_nan=False):
 
 def parse(line: bytes) -> Record | str:
     """The record, or why it cannot be used. Older templates' knobs and seeds' are only hints."""
+    if line == TOO_LONG:
+        return f"longer than the limit of {bounds.LINE_BYTES:,} bytes"
     try:
         record = Record.model_validate_json(line)
     except ValidationError as error:
         return explain(error)
+    if absurdity := absurd(record.workload, record.device):
+        return absurdity
+    if max(map(abs, record.knobs.values()), default=0) > bounds.NUMBER:
+        return f"a knob past the limit of {bounds.NUMBER:,}"
     version = catalog.version_of(record.template)
     if version is None or record.template_version > version:
         return "a template that this version does not have"
@@ -54,6 +69,33 @@ def parse(line: bytes) -> Record | str:
     return record if is_legal else "knobs that are not legal for its workload and device"
 
 
+@lru_cache(maxsize=256)
+def absurd(work: Workload, device: Device) -> str | None:
+    """Why no kernel or device has these sizes. Estimates and distances divide by them."""
+    # TVM's own functions may have empty operands, and nothing estimates them.
+    for name, size in (*(() if isinstance(work, Fused) else _sizes(work)), *_sizes(device)):
+        least = 0 if name in _MAY_BE_ZERO else 1
+        most = bounds.THREADS if name == "threads" else bounds.NUMBER
+        if not least <= size <= most:
+            return f"{name} outside the limits of {least} to {most:,}"
+    if not isinstance(work, Fused) and min(work.output_shape) < 1:
+        return "a window that is larger than its image"
+    if isinstance(device, Gpu) and not re.fullmatch(r"sm_[0-9]{1,4}|(?!sm_).*", device.arch):
+        return "an architecture that is not named like sm_90"
+    return None
+
+
+def _sizes(value: object, name: str = "") -> Iterator[tuple[str, int]]:
+    if type(value) is int:
+        yield name, value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _sizes(item, name)
+    elif is_dataclass(value):
+        for field, item in vars(value).items():
+            yield from _sizes(item, field)
+
+
 def fault(line: bytes) -> str:
     return found if isinstance(found := parse(line), str) else "not a record"
 
@@ -61,12 +103,13 @@ def fault(line: bytes) -> str:
 def explain(error: ValidationError) -> str:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
-        return "cut short, or not JSON in UTF-8"
+        too_deep = "recursion limit" in first["msg"]
+        return bounds.TOO_DEEP if too_deep else "cut short, or not JSON in UTF-8"
     if first["loc"] == ("format",):
         if first["type"] == "missing":
             return "another program's record, which `tvmbench logs import` may take"
         return f"format {first['input']!r}, and this version reads 1"
-    return f"{'.'.join(map(str, first['loc'])) or 'not a record'}: {first['msg']}"
+    return printable(f"{'.'.join(map(str, first['loc'])) or 'not a record'}: {first['msg']}")
 
 
 def describe(kernel: Kernel, schedule: Schedule, device: Device, status: Status = "ok") -> Record:

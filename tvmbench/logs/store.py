@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tvmbench import cache
+from tvmbench import cache, leftovers
 from tvmbench.errors import InputError
 from tvmbench.logs.record import Record
+
+_ENDINGS = (".jsonl", ".jsonl.gz")
 
 
 def own_folder() -> Path:
@@ -43,8 +45,13 @@ class Sources:
 
 def logs_in(folder: Path) -> list[Path]:
     """A hidden file is a draft, or a file manager's."""
-    found = (path for pattern in ("*.jsonl", "*.jsonl.gz") for path in folder.rglob(pattern))
-    return sorted(path for path in found if not path.name.startswith("."))
+    found = (path for path in folder.rglob("*") if path.name.lower().endswith(_ENDINGS))
+    return sorted(path for path in found if not path.name.startswith(".") and _is_log(path))
+
+
+def _is_log(path: Path) -> bool:
+    """One that has just vanished stays listed, so that its reader knows to look again."""
+    return path.is_file() or not os.path.lexists(path)
 
 
 def new_path(folder: Path) -> Path:
@@ -53,7 +60,7 @@ def new_path(folder: Path) -> Path:
 
 @contextmanager
 def locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Writers share the lock, and `prune` takes it alone."""
+    """Writers and imports share the lock, and `prune` takes it alone."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a+") as lock:
         fcntl.flock(lock, mode)
@@ -65,6 +72,7 @@ class Writer:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        leftovers.remove_drafts(folder)
         self.path = new_path(folder)
 
     def write(self, records: Sequence[Record]) -> None:

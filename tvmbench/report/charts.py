@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 
 from tvmbench.bench.statistics import Ratio
 from tvmbench.engines.engine import ENGINES, TVM
+from tvmbench.escaping import printable
 from tvmbench.report import names
 from tvmbench.report.entries import Entry
 from tvmbench.report.scaling import Sweep
@@ -254,9 +255,9 @@ def _svg(figure: Figure) -> str:
 
 def _short(text: str, most: int) -> str:
     """Long names, such as paths, differ at either end."""
-    text = names.printable(text)
+    text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(names.printable(text), width, max_lines=4, placeholder="…")
+    return textwrap.wrap(printable(text), width, max_lines=4, placeholder="…")

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from tvmbench.report.entries import Amount, Count, Entry, Times
+from tvmbench.report.entries import Amount, Count, Entry, Name, Times
 
 ENGINE = "torch7"
 MARK = b'"total_times"'
@@ -17,7 +17,7 @@ _Seconds = Annotated[list[Amount], msgspec.Meta(min_length=1)]
 
 
 class _Options(msgspec.Struct):
-    model_t7: str
+    model_t7: Name
     batch_size: Count
     image_height: Count
     image_width: Count
@@ -25,11 +25,11 @@ class _Options(msgspec.Struct):
 
 class _File(msgspec.Struct):
     opt: _Options
-    gpu_name: str
+    gpu_name: Name
     forward_times: _Seconds
     backward_times: _Seconds
     total_times: _Seconds
-    cudnn_version: int | str = "none"
+    cudnn_version: int | Name = "none"
 
 
 def read(content: bytes, file: str) -> Entry:

@@ -10,12 +10,15 @@ from typing import Annotated, Self, TypeVar
 import msgspec
 import numpy as np
 
+from tvmbench import bounds
 from tvmbench.bench.statistics import Ratio
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
-Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 31)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=bounds.NUMBER)]
+Name = Annotated[str, msgspec.Meta(max_length=bounds.NAME_LETTERS)]
 Key = TypeVar("Key", bound=Hashable)
 
+_LEAST_MS = 1e-9  # less is no time at all, and ratios of it would overflow
 _QUANTILES = np.array([0, 0.25, 0.5, 0.75, 0.9, 0.99, 1])
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
@@ -35,11 +38,12 @@ class Times(msgspec.Struct, gc=False):
     @classmethod
     def of(cls, samples: np.ndarray, median: float | None = None) -> Self | None:
         # `np.percentile` and `np.std` would take most of a large report's time.
+        median = median if median and median >= _LEAST_MS else None
         if not (count := len(samples)):
             return cls(median) if median else None
         quantiles = np.interp(_QUANTILES * (count - 1), np.arange(count), np.sort(samples))
         least, low, middle, high, p90, p99, most = quantiles.tolist()
-        if not middle:
+        if middle < _LEAST_MS:
             return None
         mean = float(samples.sum()) / count
         deviations = samples - mean
@@ -55,36 +59,36 @@ class Change(msgspec.Struct, gc=False):
 
 
 class Host(msgspec.Struct, gc=False):
-    cpu: str | None = None
+    cpu: Name | None = None
     isa: str | None = None
     cpus: int | None = None
     memory_gb: float | None = None
     system: str | None = None
     python: str | None = None
     tvmbench: str | None = None
-    gpu: str | None = None
+    gpu: Name | None = None
     gpu_driver: str | None = None
-    cudnn: str | None = None
+    cudnn: Name | None = None
     libraries: dict[str, str | None] = {}
 
 
 class Recorded(msgspec.Struct, kw_only=True, gc=False):
     """The fields that a report takes from a saved `Row` as they are."""
 
-    network: str
-    engine: str
-    version: str | None = None
-    variant: str | None = None
-    target: str = "cpu"
-    device: str | None = None
+    network: Name
+    engine: Name
+    version: Name | None = None
+    variant: Name | None = None
+    target: Name = "cpu"
+    device: Name | None = None
     software: bool = False
-    mode: str = "infer"
-    dtype: str = "float32"
+    mode: Name = "infer"
+    dtype: Name = "float32"
     batch: Count | None = None
     threads: Count | None = None
     streams: Count = 1
     end_to_end: bool = False
-    status: str = "ok"
+    status: Name = "ok"
     reason: str | None = None
     note: str | None = None
     throughput: Amount | None = None

@@ -7,9 +7,9 @@ from math import inf
 from operator import attrgetter
 from pathlib import PurePath
 
+from tvmbench.escaping import printable
 from tvmbench.report import baseline, cnn_benchmarks, names
 from tvmbench.report.entries import Entry, Times, experiment, grouped, libraries
-from tvmbench.report.names import printable
 
 # What may differ within a table and make its rows unlike: the heading, and the cell.
 UNLIKE: dict[str, tuple[str, Callable[[Entry], str]]] = {

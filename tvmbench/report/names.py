@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from tvmbench.engines.engine import ENGINES
+from tvmbench.escaping import printable
 from tvmbench.report import cnn_benchmarks
 from tvmbench.report.entries import CONDITIONS, Entry
 
@@ -21,13 +22,6 @@ _TITANS = {
     "GTX TITAN X": "Maxwell Titan X",
 }
 _MODES = {"infer": "inference", "train": "training"}
-
-
-def printable(text: str) -> str:
-    """One line, with control characters spelled out so that no terminal obeys them."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
 def friendly(device: str) -> str:

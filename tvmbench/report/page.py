@@ -10,6 +10,7 @@ import msgspec
 from markupsafe import Markup, escape
 
 import tvmbench
+from tvmbench.escaping import printable
 from tvmbench.report import baseline, charts, layout, names, scaling, speedups
 from tvmbench.report.entries import Entry, Host, Unreadable, grouped
 from tvmbench.report.layout import Column, Sheet
@@ -49,7 +50,7 @@ def render(
         describe=names.describe,
         change=baseline.words,
         friendly=names.friendly,
-        printable=names.printable,
+        printable=printable,
         times=charts.times,
     )
     return environment.get_template("page.html").render(

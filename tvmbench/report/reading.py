@@ -13,10 +13,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from tvmbench import bounds
+from tvmbench.engines.engine import ENGINES
 from tvmbench.errors import InputError
+from tvmbench.escaping import printable
 from tvmbench.report import cnn_benchmarks
 from tvmbench.report.entries import Amount, Entry, Host, Recorded, Times, Unreadable
-from tvmbench.report.names import printable
 
 _NO_SAMPLES = np.empty(0)
 _WITH_CUDNN = ("torch", "tensorflow", "onnxruntime")
@@ -50,7 +52,13 @@ def read(paths: Iterable[Path]) -> tuple[list[Entry], list[Unreadable]]:
         for file in _walk(str(path), os.path.realpath(path), path.is_dir(), seen, unreadable):
             try:
                 entries += _read_file(file)
-            except (OSError, ValueError, OverflowError, RecursionError) as error:
+            except (
+                OSError,
+                ValueError,
+                OverflowError,
+                RecursionError,
+                msgspec.DecodeError,
+            ) as error:
                 unreadable.append(_unreadable(file, error))
     return entries, unreadable
 
@@ -83,14 +91,15 @@ def _unreadable(file: str, error: Exception) -> Unreadable:
         reason = error.strerror or str(error)
     elif type(error) in (msgspec.DecodeError, UnicodeDecodeError):
         reason = f"it is not whole JSON in UTF-8 ({error})"
+    elif isinstance(error, RecursionError):
+        reason = f"it is {bounds.TOO_DEEP}"
     else:
-        reason = str(error)
+        reason = str(error).replace(file, "it") if isinstance(error, InputError) else str(error)
     return Unreadable(printable(file), printable(reason))
 
 
 def _read_file(file: str) -> list[Entry]:
-    with open(file, "rb", buffering=0) as stream:  # noqa: PTH123 (a `Path` costs as much again)
-        content = stream.read().removeprefix(codecs.BOM_UTF8)
+    content = bounds.read_whole(file, bounds.RESULT_BYTES).removeprefix(codecs.BOM_UTF8)
     saved, name = _decode(content), printable(file)
     if saved.format not in (None, 1):
         raise ValueError(f"it has format {saved.format}, which needs a newer tvmbench")
@@ -100,10 +109,20 @@ def _read_file(file: str) -> list[Entry]:
         return [cnn_benchmarks.read(content, name)]
     time = saved.time and saved.time.replace(tzinfo=saved.time.tzinfo or UTC).astimezone(UTC)
     host = saved.machine
+    for row in saved.results:
+        _respell(row)
     devices = {"cpu": host.cpu} | {row.target: row.device for row in saved.results if row.device}
     for row in saved.results:
         row.device = row.device or devices.get(row.target, host.gpu)
     return [_entry(row, name, time, host) for row in saved.results]
+
+
+def _respell(row: SavedRow) -> None:
+    """A row that someone typed must meet its like among those that we wrote."""
+    row.target, row.mode, row.status = row.target.lower(), row.mode.lower(), row.status.lower()
+    row.dtype = row.dtype.lower().replace("fp", "float")
+    if row.engine not in ENGINES and row.engine.lower() in ENGINES:
+        row.engine = row.engine.lower()
 
 
 def _entry(row: SavedRow, file: str, time: datetime | None, host: Host) -> Entry:

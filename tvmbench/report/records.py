@@ -9,6 +9,7 @@ from operator import attrgetter
 import msgspec
 
 from tvmbench.bench.statistics import Ratio
+from tvmbench.escaping import printable
 from tvmbench.report import names
 from tvmbench.report.baseline import Comparison
 from tvmbench.report.entries import CONDITIONS, Change, Entry, Times, Unreadable
@@ -83,5 +84,5 @@ def _phase(entry: Entry, times: Times | None) -> tuple[float | None, float | Non
 @lru_cache(maxsize=4096)
 def _inert(text: str) -> str:
     """A spreadsheet takes a cell that starts with an apostrophe as text."""
-    text = names.printable(text)
+    text = printable(text)
     return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -12,6 +12,7 @@ from tvmbench.bench.profile import Profile
 from tvmbench.bench.result import Result, Row
 from tvmbench.devices.gpu import route
 from tvmbench.engines.engine import ENGINES
+from tvmbench.escaping import printable
 
 _Cell = Callable[[Row], str]
 _Columns = Mapping[str, _Cell]
@@ -143,10 +144,10 @@ def _remarks(rows: Sequence[Row], name: _Cell) -> Iterator[Text]:
             yield Text(f"{name(row)}, each stream's median: {_listed(row.stream_ms)} ms")
     for row in rows:
         if row.note:
-            yield Text(f"{name(row)}: {row.note}")
+            yield Text(printable(f"{name(row)}: {row.note}"))
         if row.reason:
             style = "dim" if row.status == "skipped" else "red"
-            yield Text(f"{name(row)}, {row.status}: {row.reason}", style=style)
+            yield Text(printable(f"{name(row)}, {row.status}: {row.reason}"), style=style)
     if noisy := [name(row) for row in rows if row.noisy]:
         remedy = "Close other programs, or raise --repeat."
         yield Text(f"Noisy: {'; '.join(noisy)}. {remedy}", style="yellow")
@@ -161,7 +162,7 @@ def _table(first: str, *others: str) -> Table:
 
 
 def _heading(row: Row, result: Result) -> str:
-    return f"{row.network}: batch {row.batch}, {_setting(row, result)}"
+    return f"{_network(row)}: batch {row.batch}, {_setting(row, result)}"
 
 
 def _setting(row: Row, result: Result) -> str:
@@ -216,8 +217,8 @@ def _title(row: Row) -> str:
 
 
 def _network(row: Row) -> str:
-    return row.network
+    return printable(row.network)
 
 
 def _network_and_batch(row: Row) -> str:
-    return f"{row.network}, batch {row.batch}"
+    return f"{_network(row)}, batch {row.batch}"

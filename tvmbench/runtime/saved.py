@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from glob import escape
 from importlib import metadata
 from pathlib import Path
-from typing import Literal
+from tokenize import TokenError
+from typing import IO, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 import tvmbench
-from tvmbench import cache, leftovers
+from tvmbench import bounds, cache, leftovers
 from tvmbench.devices.device import Device
 from tvmbench.errors import InputError
 from tvmbench.frontends.network import SAMPLE_FILES, Network, Signature
@@ -25,6 +26,11 @@ from tvmbench.runtime.plan import Loadable, Plan
 _HEADER, _PLAN, _CONSTANTS = "tvmb.json", "plan.json", "constants.bin"
 _FIRST_NAME = 30  # the byte at which an archive has the name of its first member
 _CHUNK = 1 << 24
+# What `zipfile`, NumPy and pydantic raise for bytes that make no sense.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, OverflowError, RuntimeError),
+    *(SyntaxError, TokenError, TypeError, ValueError),
+)
 
 
 class Header(BaseModel, frozen=True):
@@ -45,17 +51,17 @@ class _Archive:
     checksums: tuple[int, ...]
 
     @contextmanager
-    def member(self, name: str) -> Iterator[zipfile.ZipExtFile]:
-        """Reading it to its end verifies its checksum."""
+    def member(self, name: str) -> Iterator[tuple[IO[bytes], int]]:
+        """With its size. Reading that much verifies its checksum."""
         with _opened(self.path) as archive:
             if _checksums(archive) != self.checksums:
                 raise InputError(f"{self.path} has changed since it was opened. Load it again.")
             with archive.open(name) as file:
-                yield file  # type: ignore[misc]
+                yield file, archive.getinfo(name).file_size
 
     def read(self, name: str) -> bytes:
-        with self.member(name) as file:
-            return file.read()
+        with self.member(name) as (file, size):
+            return file.read(size)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +69,21 @@ class _SavedNetwork(Network):
     archive: _Archive
 
     def sample_file(self, name: str) -> io.BytesIO:
-        return io.BytesIO(self.archive.read(name))
+        content = io.BytesIO(self.archive.read(name))
+        with _opened(self.archive.path, content):  # it is an archive itself
+            content.seek(0)
+        return content
+
+    def sample_inputs(self) -> list[np.ndarray]:
+        with _damage(self.archive.path):
+            arrays = super().sample_inputs()
+            if [array.nbytes for array in arrays] != [s.nbytes for s in self.signature.inputs]:
+                raise ValueError
+            return arrays
+
+    def reference_outputs(self) -> list[np.ndarray]:
+        with _damage(self.archive.path):
+            return super().reference_outputs()
 
 
 @dataclass(frozen=True)
@@ -79,10 +99,20 @@ class Saved:
         return _SavedNetwork(path.name, path.parent, signature, archive=self.archive)
 
     def plan(self) -> Plan:
-        return Plan.model_validate_json(self.archive.read(_PLAN))
+        signature = self.header.signature
+        with self.archive.member(_CONSTANTS) as (_, constants_size):
+            plan = Plan.model_validate_json(self.archive.read(_PLAN))
+            if plan.constants_size != constants_size or not _fits(plan, signature):
+                raise ValueError
+            sizes = [spec.nbytes for spec in (*signature.inputs, *signature.outputs)]
+            sizes += [plan.arena_size, *plan.scratch]
+        if min(sizes) < 0 or sum(sizes) > bounds.MEMORY_BYTES:
+            limits = f"0 to {bounds.MEMORY_BYTES:,} bytes"
+            raise InputError(f"{self.archive.path} asks for memory outside the limits of {limits}.")
+        return plan
 
     def write_constants(self, target: np.ndarray) -> None:
-        with self.archive.member(_CONSTANTS) as file:
+        with self.archive.member(_CONSTANTS) as (file, _):
             for start in range(0, target.size, _CHUNK):
                 target[start : start + _CHUNK] = np.frombuffer(file.read(_CHUNK), np.uint8)
 
@@ -101,10 +131,10 @@ def is_saved(source: object) -> bool:
 
 def read(source: str | os.PathLike[str]) -> Saved:
     path = Path(source).expanduser().absolute()
-    with _opened(path) as archive:
-        text, checksums = archive.read(_HEADER), _checksums(archive)
+    with _opened(path) as opened:
+        archive = _Archive(path, _checksums(opened))
     try:
-        header = Header.model_validate_json(text)
+        header = Header.model_validate_json(archive.read(_HEADER))
     except ValidationError as error:
         first = error.errors()[0]
         newer = first["loc"] == ("format",) and first["type"] != "missing"
@@ -112,7 +142,7 @@ def read(source: str | os.PathLike[str]) -> Saved:
             f"has format {first['input']!r}, and this version reads 1" if newer else "is damaged"
         )
         raise InputError(f"{path} {problem}. Compile it again with this version.") from None
-    return Saved(header, header.device, _Archive(path, checksums))
+    return Saved(header, header.device, archive)
 
 
 def destination(target: str | os.PathLike[str]) -> Path:
@@ -154,14 +184,46 @@ def write(source: Loadable, header: Header, path: Path) -> None:
         archive.writestr(_CONSTANTS, constants.data)
 
 
+def _fits(plan: Plan, signature: Signature) -> bool:
+    """Whether all that the plan points at is there."""
+    room = {"arena": plan.arena_size, "constant": plan.constants_size}
+    places = [*plan.outputs, *(place for step in plan.steps for place in step.operands)]
+    return (
+        all(step.symbol in plan.binaries for step in plan.steps)
+        and len(plan.outputs) == len(signature.outputs) + len(plan.guards)
+        and all(
+            0 <= place.start < len(signature.inputs)
+            if place.space == "input"
+            else 0 <= place.start <= place.start + place.size <= room[place.space]
+            for place in places
+        )
+    )
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def _opened(path: Path, content: IO[bytes] | None = None) -> Iterator[zipfile.ZipFile]:
+    """The file, or an archive that it holds."""
+    with _damage(path), zipfile.ZipFile(content or path) as archive:
+        members = archive.infolist()
+        # `zipfile` unpacks the other methods' data whole, whatever size a member claims.
+        if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+            raise ValueError
+        if sum(m.file_size for m in members) > bounds.most_unpacked(path.stat().st_size):
+            raise InputError(f"{path} {bounds.TOO_EXPANDED}.")
+        yield archive
+
+
+@contextmanager
+def _damage(path: Path) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
+        yield
+    except InputError:
+        raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (zipfile.BadZipFile, KeyError, EOFError, zlib.error):
+    except MemoryError:
+        raise InputError(f"{path} asks for more memory than there is.") from None
+    except _DAMAGE:
         raise InputError(
             f"{path} is not a .tvmb file, or is damaged or cut short.\n"
             "`tvmbench compile NETWORK -o FILE.tvmb` makes one."

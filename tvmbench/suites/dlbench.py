@@ -7,12 +7,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
+from tvmbench import bounds
 from tvmbench.engines import engine
 from tvmbench.errors import InputError
 from tvmbench.frontends import builtin
 from tvmbench.suites import sources
-from tvmbench.suites.document import Document, Mistake, complaints, unknown
+from tvmbench.suites.document import Document, complaints, unknown
 from tvmbench.suites.matrix import Cell, Count, Matrix, cells
+from tvmbench.suites.sources import Allowed
 
 _RETIRED = {"caffe": "Caffe", "caffe2": "Caffe2", "cntk": "CNTK", "mxnet": "MXNet"}
 _RETIRED |= {"theano": "Theano", "chainer": "Chainer"}
@@ -35,7 +37,8 @@ class Experiment(BaseModel, frozen=True):
     type: str
     network: Annotated[str, AfterValidator(_built_in)]
     device_id: Annotated[
-        tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(lambda text: text.split(","))
+        tuple[Annotated[int, Field(ge=-1, le=bounds.NUMBER)], ...],
+        BeforeValidator(lambda text: text.split(",")),
     ]
     device_count: Count
     batch_size: Count
@@ -54,7 +57,7 @@ class Label:
     earlier: int  # lines just like it; each is measured
 
 
-def read(document: Document, overrides: Matrix, allow_code: bool) -> Iterator[Cell]:
+def read(document: Document, overrides: Matrix, allowed: Allowed) -> Iterator[Cell]:
     tools, experiments = _parse(document)
     tools = list(dict.fromkeys(overrides.engines or tools))
     seen: Counter[Experiment] = Counter()
@@ -82,7 +85,7 @@ def _why_not(tool: str, line: Experiment) -> str | None:
 
 def _parse(document: Document) -> tuple[list[str], list[Experiment]]:
     tools: list[str] = []
-    experiments, mistakes, opened = [], [], None
+    experiments, opened = [], None
     for number, raw in enumerate(document.lines, 1):
         line = "".join(raw.partition("#")[0].split())
         key, colon, value = line.lower().partition(":")
@@ -94,16 +97,17 @@ def _parse(document: Document) -> tuple[list[str], list[Experiment]]:
             try:
                 experiments.append(_experiment(line))
             except ValidationError as error:
-                mistakes += [Mistake(number, str(at[0]), m) for at, m in complaints(error, ())]
+                for (field, *_), message in complaints(error, ()):
+                    document.complain(number, str(field), message)
             except ValueError as error:
-                mistakes.append(Mistake(number, "experiments", str(error)))
+                document.complain(number, "experiments", str(error))
         elif line.lower() in ("{", "experiments:{"):
             opened = number
         elif not colon:
             message = "Write it as KEY: VALUE, or put an experiment between { and }."
-            mistakes.append(Mistake(number, raw.split()[0], message))
+            document.complain(number, raw.split()[0], message)
         elif key not in _KEYS:
-            mistakes.append(Mistake(number, key, unknown("key", key, _KEYS)))
+            document.complain(number, key, unknown("key", key, _KEYS))
         elif key == "cpu_count" and value != "1":
             document.notes.append(
                 f"As in dlbench, cpu_count on line {number} sets nothing: a CPU line's threads are "
@@ -113,11 +117,10 @@ def _parse(document: Document) -> tuple[list[str], list[Experiment]]:
             try:
                 tools = [_tool(name) for name in value.split(",") if name]
             except ValueError as error:
-                mistakes.append(Mistake(number, key, str(error)))
+                document.complain(number, key, str(error))
     if opened:
-        mistakes.append(Mistake(opened, "experiments", "This { is never closed."))
-    if mistakes:
-        raise document.error(mistakes)
+        document.complain(opened, "experiments", "This { is never closed.")
+    document.refuse_mistakes()
     if not tools:
         raise InputError(f"{document.path} names no tools. Add a line like tools: tvm,torch")
     if not experiments:

@@ -1,5 +1,6 @@
 """The folder of a run: a journal that outlives a kill, a log, and the results so far."""
 
+import codecs
 import fcntl
 import os
 from collections.abc import Iterator
@@ -11,12 +12,13 @@ from typing import BinaryIO, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from tvmbench import cache, leftovers
+from tvmbench import bounds, cache, leftovers
 from tvmbench.bench.result import Machine, Result, Row
 from tvmbench.errors import InputError
 
 JOURNAL, LOG = "journal.jsonl", "suite.log"
 RESULT, TABLE, DETAILS = "result.json", "result.csv", "details.csv"
+_ENTRY_START = b'{"format":'
 
 
 class SuiteResult(Result):
@@ -38,18 +40,24 @@ class Folder:
     def __init__(self, path: Path, journal: BinaryIO, log: BinaryIO) -> None:
         self.path, self._journal, self._log = path, journal, log
         self.entries: dict[str, Entry] = {}  # the latest of each key
-        journal.seek(0)
-        whole, newline, _ = journal.read().rpartition(b"\n")
-        for number, line in enumerate(whole.splitlines(), 1):
+        content = bounds.read_whole(path / JOURNAL, bounds.RESULT_BYTES)
+        lines = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
             try:
                 entry = Entry.model_validate_json(line)
-            except ValidationError:
+            except ValidationError as error:
+                if number == len(lines) and _is_torn(line, error):
+                    journal.truncate(len(content) - len(line))
+                    return
                 raise InputError(
                     f"Line {number} of {path / JOURNAL} is damaged, or from a newer tvmbench. "
                     "Delete that line, or pass another --out."
                 ) from None
             self.entries[entry.key] = entry
-        journal.truncate(len(whole + newline))  # a line that a kill cut short
+        if lines[-1]:  # an editor, or a kill, left it without its end
+            journal.write(b"\n")
 
     def add(self, entry: Entry) -> None:
         self._journal.write(entry.model_dump_json().encode() + b"\n")
@@ -82,8 +90,9 @@ def opened(path: Path, machine: Machine) -> Iterator[Folder]:
             raise InputError(f"Another suite is running in {path}. Pass another --out.") from None
         except OSError as error:
             raise InputError(f"Cannot write {error.filename}: {error.strerror}.") from None
-        for name in (RESULT, TABLE, DETAILS):
-            leftovers.remove_drafts(path, f"*-{name}")
+        for name in (RESULT, TABLE, DETAILS):  # under the lock, only a killed run's can be here
+            for draft in path.glob(f"{leftovers.DRAFT}*-{name}"):
+                draft.unlink()
         folder = Folder(path, journal, log)
         for other in (entry.machine for entry in folder.entries.values()):
             if (other.cpu, other.cpus) != (machine.cpu, machine.cpus):
@@ -99,10 +108,18 @@ def usual(suite: Path) -> Path:
     results, suite = cache.data_folder() / "results", suite.resolve()
     prefix = f"{suite.stem[:40]}-{cache.key(str(suite))[:8]}-"
     if last := max(results.glob(f"{escape(prefix)}*"), default=None):
+        if not (last / RESULT).exists():
+            return last
         with suppress(OSError, ValidationError):
             if not SuiteResult.model_validate_json((last / RESULT).read_bytes()).complete:
                 return last
     return results / f"{prefix}{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"
+
+
+def _is_torn(line: bytes, error: ValidationError) -> bool:
+    """By a kill or a full disk. Any other line is not ours to remove."""
+    is_ours = _ENTRY_START.startswith(line[: len(_ENTRY_START)])
+    return is_ours and error.errors()[0]["type"] == "json_invalid"
 
 
 def _appending(path: Path) -> BinaryIO:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from tvmbench import cache
+from tvmbench import bounds, cache
 from tvmbench.devices import discovery
 from tvmbench.engines import engine
 from tvmbench.frontends.network import TensorSpec
@@ -34,8 +34,8 @@ def _not_empty(values: list[Any]) -> list[Any]:
 
 Value = TypeVar("Value")
 Several = Annotated[list[Value], BeforeValidator(as_list), AfterValidator(_not_empty)]
-Count = Annotated[int, Field(ge=1)]
-Index = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=1, le=bounds.NUMBER)]
+Index = Annotated[int, Field(ge=0, le=bounds.NUMBER)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 

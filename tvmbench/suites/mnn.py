@@ -8,30 +8,44 @@ from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from tvmbench.errors import InputError
+from tvmbench.escaping import printable
 from tvmbench.frontends.network import TensorSpec
-from tvmbench.report.names import printable
 from tvmbench.suites import sources
-from tvmbench.suites.document import Document, Mistake, complaints
+from tvmbench.suites.document import Document, complaints
 from tvmbench.suites.matrix import Cell, Count, Matrix, Several, cells
-from tvmbench.suites.sources import Source
+from tvmbench.suites.sources import Allowed, Source
 
 _DEFAULTS = Matrix(engines=["tvm", "mnn", "torch", "tensorflow"], targets=["cpu"], threads=[1])
 # By the framework that can run it. Any other engine takes the first that exists.
 _FILES = {"onnx": "onnx/{}.onnx", "tensorflow": "pb/{}.pb", "torch": "torch/{}.pt"}
+_LONGEST_NAME = 250
 
 
 def _split(shape: Any) -> Any:
     return shape.split(",") if isinstance(shape, str) else shape
 
 
+def _file_name(model: str) -> str:
+    if len(model.encode(errors="replace")) > _LONGEST_NAME:
+        raise ValueError(f"It names a file, so it takes at most {_LONGEST_NAME} bytes.")
+    return model
+
+
 _Dtype = Annotated[Literal["float", "int"], BeforeValidator(lambda name: str(name).strip().lower())]
 
 
 class _Model(BaseModel, extra="forbid"):
-    model: str
+    model: Annotated[str, AfterValidator(_file_name)]
     input_layers: Several[str]
     input_shapes: list[Annotated[list[Count], BeforeValidator(_split)]]
     input_dtypes: list[_Dtype] = []  # the model itself says how wide
@@ -57,11 +71,11 @@ class _Model(BaseModel, extra="forbid"):
         return _DEFAULTS.model_copy(update={"inputs": inputs, "outputs": outputs})
 
 
-def read(document: Document, overrides: Matrix, allow_code: bool) -> Iterator[Cell]:
+def read(document: Document, overrides: Matrix, allowed: Allowed) -> Iterator[Cell]:
     folder = document.path.absolute().parent
     for model in _models(document):
         engines = _DEFAULTS.under(overrides).engines
-        found = {name: _source(model.model, name, folder, allow_code) for name in engines}
+        found = {name: _source(model.model, name, folder, allowed) for name in engines}
         # Engines that share a file take turns, so they must be neighbours.
         ordered = sorted(found, key=lambda name: list(found.values()).index(found[name]))
         for (source, reason), group in groupby(ordered, key=found.__getitem__):
@@ -71,7 +85,7 @@ def read(document: Document, overrides: Matrix, allow_code: bool) -> Iterator[Ce
                 yield replace(cell, engines=names, skipped=skipped)
 
 
-def _source(model: str, engine: str, folder: Path, allow_code: bool) -> tuple[Source, str | None]:
+def _source(model: str, engine: str, folder: Path, allowed: Allowed) -> tuple[Source, str | None]:
     """The file that an engine runs, and why it cannot if it cannot."""
     own = _FILES.get(engine.partition("-")[0])
     files = [pattern.format(model) for pattern in ([own] if own else _FILES.values())]
@@ -86,31 +100,28 @@ def _source(model: str, engine: str, folder: Path, allow_code: bool) -> tuple[So
         source = sources.find(file, folder)
     except InputError as error:
         return absent, str(error)
-    return replace(source, name=absent.name), None if allow_code else source.refusal
+    return replace(source, name=absent.name), allowed.refusal(source)
 
 
 def _models(document: Document) -> list[_Model]:
-    try:
-        entries = json.loads(document.text)
-    except json.JSONDecodeError as error:
-        raise document.error(
-            [Mistake(error.lineno, "syntax", f"This is not valid JSON. {error.msg}.")]
-        ) from None
+    with document.parsing():
+        try:
+            entries = json.loads(document.text)
+        except json.JSONDecodeError as error:
+            document.complain(error.lineno, "syntax", f"This is not valid JSON. {error.msg}.")
+            raise document.error() from None
     if not (isinstance(entries, list) and entries and all(isinstance(e, dict) for e in entries)):
         raise InputError(f"{document.path} is not MNN's config.json, which is a list of models.")
-    models, mistakes, end = [], [], 0
+    models, text, end = [], document.text, 0
     for entry in entries:
-        start = document.text.index("{", end)
-        _, end = json.JSONDecoder().raw_decode(document.text, start)
+        start = text.index("{", end)
+        _, end = json.JSONDecoder().raw_decode(text, start)
         try:
             models.append(_Model.model_validate(entry))
         except ValidationError as error:
-            for (key, *_), message in complaints(error, _Model.model_fields):
-                named = re.compile(rf'"{re.escape(str(key))}"\s*:').search(
-                    document.text, start, end
-                )
-                line = document.text.count("\n", 0, named.start() if named else start) + 1
-                mistakes.append(Mistake(line, str(key), message))
-    if mistakes:
-        raise document.error(mistakes)
+            for location, message in complaints(error, _Model.model_fields):
+                key = str(location[0]) if location else "model"
+                named = re.compile(rf'"{re.escape(key)}"\s*:').search(text, start, end)
+                document.complain(document.line_at(named.start() if named else start), key, message)
+    document.refuse_mistakes()
     return models

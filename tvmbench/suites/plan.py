@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
+from tvmbench import bounds
 from tvmbench.bench.result import Row
 from tvmbench.devices import cpu, discovery
 from tvmbench.devices.device import Device
@@ -19,13 +19,12 @@ from tvmbench.runtime import saved
 from tvmbench.suites import dlbench, mnn, toml
 from tvmbench.suites.document import Document
 from tvmbench.suites.matrix import Cell, Matrix
-from tvmbench.suites.sources import COMPILED
+from tvmbench.suites.sources import COMPILED, Allowed
 
 _READERS = {".toml": toml.read, ".json": mnn.read, ".config": dlbench.read}
-_MOST_CELLS = 10_000
 
 
-def read(path: Path, overrides: Matrix, allow_code: bool, progress: Progress) -> list[Cell]:
+def read(path: Path, overrides: Matrix, allowed: Allowed, progress: Progress) -> list[Cell]:
     """Each cell once."""
     document = Document.read(path / "config.json" if path.is_dir() else path)
     if (reader := _READERS.get(document.path.suffix.lower())) is None:
@@ -33,9 +32,15 @@ def read(path: Path, overrides: Matrix, allow_code: bool, progress: Progress) ->
             f"{path} is not named like a suite. Pass a .toml file, MNN's config.json or its "
             "folder, or a .config file of dlbench's."
         )
-    cells = list(islice(reader(document, overrides, allow_code), _MOST_CELLS + 1))
-    if len(cells) > _MOST_CELLS:
-        raise InputError(f"{path} has more than {_MOST_CELLS:,} cells. Split it up.")
+    cells, letters = [], 0
+    for cell in reader(document, overrides, allowed):
+        cells.append(cell)
+        letters += len(str([cell.source.text, cell.constants.inputs, cell.constants.outputs]))
+        if len(cells) > bounds.CELLS or letters > bounds.CELL_LETTERS:
+            raise InputError(
+                f"{path} has more than {bounds.CELLS:,} cells, or {bounds.CELL_LETTERS:,} letters "
+                "in their networks, inputs and outputs. Split it up."
+            )
     for note in document.notes:
         progress(Note(note))
 

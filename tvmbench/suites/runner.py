@@ -48,14 +48,14 @@ class Runner:
                 row.model_copy(update={"network": cell.source.name}) for row in measured.results
             ]
             machine = merged([machine, measured.machine])
-        for row in rows:
-            outcome = f"{row.median_ms:.4g} ms" if row.median_ms else row.reason
-            self._folder.log(f"{cell}, {row.engine}: {row.status}, {outcome}")
-        order = plan.engines_of(cell)
-        rows += [row for row in kept if row.engine in done]
+        order, fresh = plan.engines_of(cell), rows
+        rows = [*fresh, *(row for row in kept if row.engine in done)]
         rows.sort(key=lambda row: order.index(row.engine) if row.engine in order else len(order))
         if rows != kept:
             self._folder.add(Entry(key=cell.key, machine=machine, rows=rows))
+        for row in fresh:  # after the journal, which has first call on a disk that is filling up
+            outcome = f"{row.median_ms:.4g} ms" if row.median_ms else row.reason
+            self._folder.log(f"{cell}, {row.engine}: {row.status}, {outcome}")
         return rows != kept
 
     def _attempt(self, cell: Cell, planned: Sequence[Row]) -> Result:
@@ -127,8 +127,9 @@ class Runner:
             repeat=None, warmup=None, end_to_end=False, timeout_seconds=None
         )
         key = replace(cell, engines=("tuning",), streams=1, constants=constants, label=None).key
-        if (entry := self._folder.entries.get(key)) and entry.tuning_log:
-            return entry.tuning_log
+        log = entry.tuning_log if (entry := self._folder.entries.get(key)) else None
+        if log and (log.exists() or not constants.no_logs):  # `prune` merges it into the usual logs
+            return log
         self.report(Stage(f"Tuning {cell.source.name}"))
         (tuned,) = api.tune(
             [cell.source.text],
@@ -136,8 +137,8 @@ class Runner:
             progress=self.report,
             **_options(cell),
         )
-        self.report(Note(f"Tuned {cell}: {tuned.trials} trials in {tuned.seconds:.0f} s."))
         self._folder.add(Entry(key=key, machine=self._machine, tuning_log=tuned.log))
+        self.report(Note(f"Tuned {cell}: {tuned.trials} trials in {tuned.seconds:.0f} s."))
         return tuned.log
 
 

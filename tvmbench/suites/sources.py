@@ -1,8 +1,10 @@
-"""The models that a suite names, and which of them can run code."""
+"""The models that a suite names, and which of them can run code or download."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
+from tvmbench.errors import InputError
+from tvmbench.escaping import printable
 from tvmbench.frontends import builtin, origin
 from tvmbench.runtime import saved
 
@@ -18,13 +20,7 @@ class Source:
     kind: str
     path: Path | None = None
     sample: tuple[int, ...] | None = None  # a built-in's input shape, less the batch
-
-    @property
-    def refusal(self) -> str | None:
-        """Why it needs `--allow-code`, if it does."""
-        if self.kind in _ONLY_DATA:
-            return None
-        return f"{self.name} can run code. If you trust it, pass --allow-code."
+    downloads: bool = False
 
     def stamp(self) -> list[tuple[int, int]]:
         """Changes when its files do."""
@@ -35,14 +31,34 @@ class Source:
         return [(status.st_size, status.st_mtime_ns) for status in found]
 
 
+@dataclass(frozen=True)
+class Allowed:
+    """By the command line. Nothing in a suite can grant these."""
+
+    code: bool
+    download: bool
+
+    def refusal(self, source: Source) -> str | None:
+        if source.kind not in _ONLY_DATA and not self.code:
+            return f"{source.name} can run code. If you trust it, pass --allow-code."
+        if source.downloads and not self.download:
+            return f"{source.name} is on the network. To fetch it, pass --allow-download."
+        return None
+
+
 def find(text: str, folder: Path) -> Source:
     """A relative path starts in `folder`. Nothing of the model is run or loaded."""
     file = text.rpartition(":")[0] if ".py:" in text else text
-    if not builtin.find(text) and file and (folder / file).exists():
-        text = str(folder / text)
-    if saved.is_saved(text):
-        path = saved.read(text).archive.path
-        return Source(path.name, str(path), COMPILED, path)
-    found = origin.resolve(text)
+    try:
+        if not builtin.find(text) and file and (folder / file).exists():
+            text = str(folder / text)
+        if saved.is_saved(text):
+            path = saved.read(text).archive.path
+            return Source(printable(path.name), str(path), COMPILED, path)
+        found = origin.resolve(text)
+    except (OSError, RuntimeError) as error:  # a name that is too long, or ~ of no user
+        raise InputError(f"Cannot read {text}: {getattr(error, 'strerror', error)}") from None
     sample = found.manifest.input if found.manifest else None
-    return Source(found.name, found.text, found.kind, found.path, sample)
+    # timm takes a place before a colon, as in hf-hub:REPO.
+    downloads = not found.path and (found.pretrained or found.kind == "hf" or ":" in found.member)
+    return Source(printable(found.name), found.text, found.kind, found.path, sample, downloads)

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tvmbench.bench.result import Result, Row
-from tvmbench.report.names import printable
+from tvmbench.escaping import printable
 from tvmbench.report.records import spreadsheet
 from tvmbench.report.table import milliseconds
 from tvmbench.suites.dlbench import Experiment
@@ -39,10 +39,9 @@ def as_dlbench_csv(rows: Iterable[tuple[Experiment, Row]]) -> str:
             device = (-1, row.threads)
         elif line.on_cpu:  # `--target` has moved it
             device = (0, 1)
-        tool = f"{row.engine} ({row.variant})" if row.variant else row.engine
         seconds = row.median_ms and float(f"{row.median_ms / 1e3:.6g}")
         training = row.batch, line.epoch_size, line.num_epoch, line.learning_rate
-        lines.append([line.network, tool, *device, *training, seconds])
+        lines.append([line.network, _engine(row), *device, *training, seconds])
     return spreadsheet(lines)
 
 
@@ -69,9 +68,8 @@ def overview(result: Result) -> Iterator[Table | Text]:
         times = f"{row.status} [{reasons.index(row.reason) + 1}]" if row.reason else row.status, ""
         if row.median_ms:
             times = milliseconds(row.median_ms), f"{row.throughput:,.1f}"
-        engine = f"{row.engine} ({row.variant})" if row.variant else row.engine
-        cells = printable(row.network), engine, *(values[i] for values in varying.values()), *times
-        table.add_row(*map(Text, cells))
+        cells = row.network, _engine(row), *(values[i] for values in varying.values()), *times
+        table.add_row(*(Text(printable(cell)) for cell in cells))
     yield Text(", ".join(shared).capitalize(), style="bold")
     yield table
     for number, reason in enumerate(reasons, 1):
@@ -80,3 +78,7 @@ def overview(result: Result) -> Iterator[Table | Text]:
         yield Text(printable(note), style="dim")
     counts = Counter(row.status for row in rows)
     yield Text(f"Rows: {', '.join(f'{count} {status}' for status, count in counts.items())}")
+
+
+def _engine(row: Row) -> str:
+    return f"{row.engine} ({row.variant})" if row.variant else row.engine

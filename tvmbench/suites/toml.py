@@ -1,128 +1,140 @@
 """Reads our own suite files. `docs/suites.md` describes them."""
 
 import re
+import reprlib
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 
+from tvmbench import bounds
 from tvmbench.errors import InputError
+from tvmbench.escaping import printable
 from tvmbench.settings import as_list
 from tvmbench.suites import sources
-from tvmbench.suites.document import Document, Location, Mistake, complaints
+from tvmbench.suites.document import Document, Location, complaints
 from tvmbench.suites.matrix import Cell, Matrix, cells
-from tvmbench.suites.sources import Source
+from tvmbench.suites.sources import Allowed, Source
 
 FORMAT = 1
 _KEYS = ("format", "matrix", *Matrix.model_fields)
 
+_COMMENT = re.compile(r"#.*")
+_STATEMENT = re.compile(r"""\s*[\w"'-]+\s*=""")
+_BLOCK = re.compile(r"""^[ \t]*\[\[?[ \t"']*matrix\b|\{""", re.MULTILINE)
+# `tomllib` nests the parts of a.b.c without recursion, at a cost that grows as their square.
+_DEEP_KEY = re.compile(rf"""(?:\.\s*(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')\s*){{{bounds.NESTING}}}""")
 
-def read(document: Document, overrides: Matrix, allow_code: bool) -> Iterator[Cell]:
-    reader = _Reader(document, allow_code)
+
+def read(document: Document, overrides: Matrix, allowed: Allowed) -> Iterator[Cell]:
+    reader = _Reader(document, allowed)
     matrices = reader.matrices()
-    if reader.mistakes:
-        raise document.error(reader.mistakes)
     alike = Counter(source.name for source in set(reader.sources.values()))
     for matrix in matrices:
         for text in matrix.networks:
             source = reader.sources[text]
             if alike[source.name] > 1:  # such as old/model.onnx and new/model.onnx
-                source = replace(source, name=text)
+                source = replace(source, name=printable(text))
             yield from cells(matrix.under(overrides), source)
 
 
 class _Reader:
-    """Gathers every mistake, so that one run shows them all."""
-
-    def __init__(self, document: Document, allow_code: bool) -> None:
-        self._document, self._allow_code = document, allow_code
+    def __init__(self, document: Document, allowed: Allowed) -> None:
+        self._document, self._allowed = document, allowed
         self.sources: dict[str, Source] = {}
-        self.mistakes: list[Mistake] = []
 
     def matrices(self) -> list[Matrix]:
         top = _parse(self._document)
-        version, given = top.pop("format", FORMAT), top.pop("matrix", [])
+        version, given = top.pop("format", FORMAT), as_list(top.pop("matrix", []))
         if version != FORMAT:
-            message = (
-                f"This tvmbench reads format {FORMAT}, not {version!r}. Upgrade it if need be."
-            )
-            self._complain(("format",), message)
-            return []
-        if not all(isinstance(table, dict) for table in as_list(given)):
+            message = f"This tvmbench reads format {FORMAT}, not {reprlib.repr(version)}."
+            self._complain(("format",), f"{message} Upgrade it if need be.")
+        elif not all(isinstance(table, dict) for table in given):
             self._complain(("matrix",), "It must be a table, under the heading [[matrix]].")
-            return []
+        self._document.refuse_mistakes()
         shared = self._matrix(top, ())
-        blocks = [self._matrix(table, ("matrix", i)) for i, table in enumerate(as_list(given))]
+        blocks = [self._matrix(table, ("matrix", i)) for i, table in enumerate(given)]
+        self._document.refuse_mistakes()
         matrices = [shared.under(block) for block in blocks] or [shared]
-        if not self.mistakes:
-            for i in (i for i, matrix in enumerate(matrices) if not matrix.networks):
-                line = _line_of(self._document, ("matrix", i)) if blocks else 1
-                message = 'It is missing. Write it like networks = ["resnet-50"].'
-                self.mistakes.append(Mistake(line, "networks", message))
+        for i in (i for i, matrix in enumerate(matrices) if not matrix.networks):
+            line = _line_of(self._document, ("matrix", i)) if blocks else 1
+            message = 'It is missing. Write it like networks = ["resnet-50"].'
+            self._document.complain(line, "networks", message)
+        self._document.refuse_mistakes()
         return matrices
 
     def _matrix(self, table: dict[str, Any], where: Location) -> Matrix:
-        for i, text in enumerate(as_list(table.get("networks"))):
+        for text in as_list(table.get("networks")):
             if isinstance(text, str) and (message := self._find(text)):
-                self._complain((*where, "networks", i), message)
+                self._complain((*where, "networks"), message, text)
+        if table.get("pretrained") is True and not self._allowed.download:
+            message = "Trained weights are on the network. To fetch them, pass --allow-download."
+            self._complain((*where, "pretrained"), message)
         try:
             return Matrix.model_validate(table)
         except ValidationError as error:
-            for location, message in complaints(error, Matrix.model_fields if where else _KEYS):
-                self._complain((*where, *location), message)
+            for (key, *place), message in complaints(
+                error, Matrix.model_fields if where else _KEYS
+            ):
+                item = as_list(table[str(key)])[int(place[0])] if place else None
+                self._complain((*where, key), message, item)
             return Matrix()
 
     def _find(self, text: str) -> str | None:
         try:
-            source = self.sources[text] = sources.find(text, self._document.path.absolute().parent)
-        except (InputError, OSError) as error:
+            if text not in self.sources:
+                self.sources[text] = sources.find(text, self._document.path.absolute().parent)
+        except InputError as error:
             return str(error)
-        return None if self._allow_code else source.refusal
+        return self._allowed.refusal(self.sources[text])
 
-    def _complain(self, location: Location, message: str) -> None:
-        key = next(part for part in reversed(location) if isinstance(part, str))
-        self.mistakes.append(Mistake(_line_of(self._document, location), key, message))
+    def _complain(self, location: Location, message: str, item: object = None) -> None:
+        line = _line_of(self._document, location, item)
+        self._document.complain(line, str(location[-1]), message)
 
 
 def _parse(document: Document) -> dict[str, Any]:
+    with document.parsing():
+        if any(
+            line.count(".") >= bounds.NESTING and _DEEP_KEY.search(line) for line in document.lines
+        ):
+            raise RecursionError
+        try:
+            return tomllib.loads(document.text)
+        except tomllib.TOMLDecodeError as error:
+            line = _statement_before(document, str(error))
+            key = re.split(r"[=:]", document.lines[line - 1])[0].strip()
+            document.complain(line, key, f"This is not valid TOML. {error}.")
+            raise document.error() from None
+
+
+def _statement_before(document: Document, error: str) -> int:
+    """Where the faulty statement starts. The parser may notice a missing bracket lines later."""
+    lines, place = document.lines, re.search(r"\(at line (\d+), column \d+\)$", error)
+    noticed = int(place[1]) if place else len(lines)
     try:
-        return tomllib.loads(document.text)
-    except tomllib.TOMLDecodeError as error:
-        # The parser may notice a missing bracket only lines later.
-        line = max(number for number, _ in _beginnings(document)) + 1
-        key = re.split(r"[=:]", document.lines[line - 1])[0].strip()
-        raise document.error([Mistake(line, key, f"This is not valid TOML. {error}.")]) from None
+        tomllib.loads("\n".join(lines[: noticed - 1]))
+    except tomllib.TOMLDecodeError:
+        earlier = range(noticed - 1, 0, -1)
+        return next((number for number in earlier if _STATEMENT.match(lines[number - 1])), noticed)
+    return noticed
 
 
-def _beginnings(document: Document) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each number of lines that are valid by themselves, and what they hold."""
-    lines = document.lines
-    for count in range(len(lines) + 1):
-        with suppress(tomllib.TOMLDecodeError):
-            yield count, tomllib.loads("\n".join(lines[:count]))
-
-
-def _line_of(document: Document, location: Location) -> int:
-    """`tomllib` keeps no positions, so find the statement that brings the value in."""
-    before = 0
-    for count, content in _beginnings(document):
-        if (value := _value_at(content, location)) is not None:
-            # In a list of several lines, the item's own.
-            item = re.compile(rf"(?<![\w.-]){re.escape(str(value))}(?![\w.-])")
-            own = (i for i in range(before, count) if item.search(document.lines[i].split("#")[0]))
-            return next(own, before) + 1
-        before = count
-    return 1
-
-
-def _value_at(content: Any, location: Location) -> Any:
-    try:
-        for part in location:
-            content = as_list(content)[part] if isinstance(part, int) else content[part]
-    except LookupError:
-        return None
-    return content
+def _line_of(document: Document, location: Location, item: object = None) -> int:
+    """`tomllib` keeps no positions, so look for the block, the key in it, and a list's item."""
+    text, at = _COMMENT.sub(lambda comment: " " * len(comment[0]), document.text), 0
+    for part in location:
+        if isinstance(part, int):
+            found = next(islice(_BLOCK.finditer(text), part, None), None)
+        else:
+            found = re.compile(rf"""(?<![\w-]){re.escape(part)}["' \t]*[=.\]]""").search(text, at)
+        at = found.start() if found else at
+    if isinstance(item, str | int | float):
+        found = re.compile(rf"(?<![\w.-]){re.escape(str(item))}(?![\w.-])").search(text, at)
+        if found and text.count("=", at, found.start()) == 1:  # and not in a later statement
+            at = found.start()
+    return document.line_at(at)
