@@ -1,7 +1,9 @@
 """`tvmbench logs`: export, import and prune, of our own logs and of other programs'."""
 
+import fcntl
 import gzip
 import json
+import os
 from dataclasses import replace
 
 import pytest
@@ -12,7 +14,7 @@ from test_logs import BOM, CPU, KERNEL, A, B, C, choose, read, record
 import tvmbench
 from tvmbench.devices import presets
 from tvmbench.kernels import catalog
-from tvmbench.logs import store, transfer
+from tvmbench.logs import index, store, transfer
 from tvmbench.logs.history import History
 from tvmbench.workloads import Conv, Kernel
 
@@ -91,6 +93,51 @@ def test_prune_keeps_the_choice_and_all_that_it_cannot_read(tuned):
     assert any(found.chosen for found in opened_before.best(KERNEL.work, CPU))
     writer.write([record(C, day=9, chosen=True)])  # a tuner that is still running
     assert choose(progress=lambda note: None) == (C, "tuned")
+
+
+def test_a_prune_while_the_logs_are_listed_hides_no_record(tuned, monkeypatch):
+    of = index.of
+
+    def after_a_prune(path):
+        monkeypatch.setattr(index, "of", of)
+        tvmbench.prune_logs()
+        return of(path)
+
+    monkeypatch.setattr(index, "of", after_a_prune)
+    assert choose() == (B, "tuned")
+
+
+def test_a_log_that_is_rewritten_in_place_lends_no_other_workloads_record(tmp_path):
+    ours = record(A)
+    other = record(A, kernel=Kernel(replace(KERNEL.work, height=15)))
+    (path := tmp_path / "a.jsonl").write_bytes(store.serialise([ours]))
+    history = History(store.Sources((path,), usual=False), pytest.fail)
+    path.write_bytes(store.serialise([other, ours]))
+    assert history.best(KERNEL.work, CPU) == [ours]
+
+
+def test_a_prune_waits_for_an_import(tmp_path):
+    refusals = []
+
+    def try_to_prune(event):
+        with pytest.raises(BlockingIOError) as refusal:
+            store.locked(store.own_folder(), fcntl.LOCK_EX | fcntl.LOCK_NB).__enter__()
+        refusals.append(refusal)
+
+    (tmp_path / "a.jsonl").write_bytes(GOOD)
+    tvmbench.import_logs(tmp_path / "a.jsonl", progress=try_to_prune)
+    assert refusals
+
+
+def test_a_killed_commands_draft_goes(tuned, tmp_path):
+    drafts = [tmp_path / ".draft-1-a.jsonl", store.own_folder() / ".draft-1-b.jsonl"]
+    for draft in drafts:
+        draft.touch()
+        os.utime(draft, (0, 0))
+    store.Writer(store.own_folder())
+    assert [draft.exists() for draft in drafts] == [True, False]
+    tvmbench.export_logs(tmp_path / "a.jsonl")
+    assert not drafts[0].exists()
 
 
 # Other programs' logs, written here from their formats' descriptions.

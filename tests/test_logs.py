@@ -1,7 +1,9 @@
 """The log format, its reader and the ladder. Nothing here needs TVM."""
 
+import errno
 import gzip
 import json
+import re
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -130,6 +132,8 @@ BOM = "\ufeff".encode()
         (b"".join(LINES).replace(b"\n", b"\r\n\r\n"), 3, None),
         (b"".join(LINES).rstrip(), 3, None),
         (LINES[0].rstrip() + LINES[1].rstrip() + BOM + LINES[2], 3, None),
+        (BOM + b"# ours\n" + LINES[0] + b" # " + LINES[1], 1, None),
+        (LINES[0].replace(b'"format":1', b'"format":1.0'), 0, "format"),
         (gzip.compress(b"".join(LINES), mtime=0), 3, None),
         (json.dumps(json.loads(LINES[0]), sort_keys=True).encode(), 1, None),
         (LINES[0] + LINES[1].replace(b"conv2d", b"conv9d"), 1, "conv9d"),
@@ -141,8 +145,6 @@ BOM = "\ufeff".encode()
     ],
 )
 def test_reader_keeps_every_whole_record(tmp_path, content, kept, complaint):
-    import re
-
     path, notes = tmp_path / "log.jsonl", []
     path.write_bytes(content)
     assert len(read(path, notes.append)) == kept
@@ -204,3 +206,18 @@ def test_a_log_is_parsed_once_until_it_changes(monkeypatch):
     assert (choose(), choose(), len(scans)) == ((A, "tuned"), (A, "tuned"), 1)
     writer.write([record(B, 1)])
     assert (choose(), len(scans)) == ((B, "tuned"), 2)
+
+
+def test_a_full_disk_costs_only_the_index(monkeypatch):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(cache, "write_atomically", full)
+    assert choose(record(A)) == (A, "tuned")
+
+
+def test_only_files_are_logs(tmp_path):
+    (tmp_path / "folder.jsonl").mkdir()
+    (tmp_path / "dangling.jsonl").symlink_to(tmp_path / "gone")
+    (tmp_path / "A.JSONL").write_bytes(LINES[0])
+    assert len(read(tmp_path)) == 1

@@ -87,7 +87,9 @@ def tvmb(**changes):
     return {
         "tvmb.json": header.model_dump_json().encode(),
         "plan.json": plan.model_copy(update=changes).model_dump_json().encode(),
-        "inputs.npz": sample, "outputs.npz": sample, "constants.bin": bytes(8),
+        "inputs.npz": sample,
+        "outputs.npz": sample,
+        "constants.bin": bytes(8),
     }
 
 
@@ -174,10 +176,12 @@ LONG = LINES[0].replace(b'"reason":null', b'"reason":"%s"' % (b"x" * 2 * bounds.
         (changed(workload={"height": 10**400}), "height outside"),
         (changed(workload={"stride": [0, 1]}), "stride outside"),
         (changed(workload={"kernel": [99, 1]}), "larger than its image"),
+        (changed(workload={"groups": 7}), "groups that do not divide"),
+        (changed(device={"l2_bytes": 0}), "l2_bytes outside"),
         (changed(knobs={"rows": 10**400}), "knob past the limit"),
         (changed(workload={"op": "\x1b[2J"}), "\\x1b[2J"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_line_past_a_limit_is_skipped_counted_and_kept(write, home, line, cause):
     path, notes = write("a.jsonl", line + b"\n" + LINES[1]), []
@@ -233,6 +237,7 @@ MANY = f"networks = 'fcn5'\nbatches = {list(range(1, 200))}\noutputs = '{'y' * 1
         ),
         ("a.toml", MANY, use_suite, "10,000,000 letters"),
         ("a.toml", "networks = '~nobody-at-all/a.onnx'", use_suite, "line 1: networks: Cannot"),
+        ("config.json", MNN.replace("other", r"\ud800"), use_suite, "line 4: model:"),
         ("config.json", DEEP, use_suite, "100 levels"),
         ("config.json", MNN.replace("other", "x" * 300), use_suite, "line 4: model: .* 250 bytes"),
         ("a.tvmb", zipped(tvmb() | {"plan.json": bytes(10**7)}), use_tvmb, "200 times"),
@@ -244,7 +249,7 @@ MANY = f"networks = 'fcn5'\nbatches = {list(range(1, 200))}\noutputs = '{'y' * 1
         ("a.tvmb", zipped(tvmb() | {"inputs.npz": npz(np.ones(9))}), use_tvmb, "damaged"),
         ("a.tvmb", zipped(tvmb() | {"outputs.npz": npz(np.array([{}]))}), use_tvmb, "damaged"),
     ],
-    ids=range(21),
+    ids=range(22),
 )
 def test_a_file_past_a_limit_is_refused(write, name, content, use, cause):
     with pytest.raises(InputError, match=cause):

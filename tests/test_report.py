@@ -255,6 +255,20 @@ def test_a_file_with_a_bom_and_few_fields_is_read(tmp_path):
     assert Page(make_report(tmp_path).render("html")).tables[0][0]["Median ms"] == "2.00"
 
 
+def test_a_typed_row_meets_its_like(save):
+    path = save("r.json", row("TVM ", dtype="FP16", target="CPU"), row("mnn", 20, dtype="float16"))
+    path.write_text(path.read_text().replace('"ok"', '"OK"'))
+    assert cells(shown(path).tables[0], "TVM's speed-up") == [("",), ("2.00x",)]
+
+
+def test_a_time_too_small_to_divide_by_is_none(save):
+    report = make_report(save("r.json", row(ms=1e-320), row("mnn")))
+    assert [(entry.engine, bool(entry.total)) for entry in report.entries] == [
+        ("mnn", True),
+        ("tvm", False),
+    ]
+
+
 def test_with_no_path_it_reads_the_users_results():
     with pytest.raises(InputError, match="tvmbench compare"):
         make_report()

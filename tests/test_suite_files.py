@@ -1,6 +1,7 @@
 """Reading and planning the three kinds of suite file. Nothing is measured here."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -121,6 +122,8 @@ def test_blocks_inherit_and_no_cell_comes_twice(plan):
             "[[matrics]]\nrepeat = 1",
             "line 2: matrics: There is no key 'matrics'. Did you mean matrix",
         ),
+        ("matrix = [\n{repeat = 1},\n{repeat = 0},\n]", "line 4: repeat:"),
+        ("batches = 1\nthreads 2", "line 3: threads 2: This is not valid TOML"),
         ("matrix = 3", "line 2: matrix: It must be a table"),
         ("batches = [1, 2\n\nthreads = [1]", "line 2: batches: This is not valid TOML"),
         ("format = 2\nnews = 1", "line 2: format: This tvmbench reads format 1, not 2"),
@@ -175,6 +178,32 @@ def test_code_needs_the_command_line(plan, refusal, tmp_path, network):
     assert "no key 'allow_code'" in refusal(f"{text}\nallow_code = true")
     assert plan(text, "status", allow_code=True) == [("planned",)]
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'networks = "hf:some/model"',
+        'networks = "timm:resnet18.a1_in1k"',
+        'networks = "timm:timm/resnet18"',
+        'networks = "timm:hf-hub:some/model"',
+        'pretrained = true\nnetworks = "resnet-50"',
+    ],
+)
+def test_a_download_needs_the_command_line(plan, refusal, text):
+    text += '\nengines = "tvm"'
+    assert re.search("line 1: .*--allow-download", refusal(text, allow_code=True))
+    assert plan(text, "status", allow_download=True) == [("planned",)]
+
+
+@pytest.mark.parametrize("key", ["allow_download", "rpc", "out", "logs"])
+def test_a_suite_cannot_choose_a_server_or_a_folder(refusal, key):
+    assert f"no key '{key}'" in refusal(f'networks = "fcn5"\n{key} = "127.0.0.1"')
+
+
+def test_a_name_cannot_drive_the_terminal(plan):
+    text = 'engines = "tvm"\nnetworks = "timm:a\\u001b[2J"'
+    assert plan(text, "network") == [("timm:a\\x1b[2J",)]
 
 
 def test_the_original_dialect_of_dlbench(plan):

@@ -1,6 +1,7 @@
 """Running suites: first with a stand-in for `compare`, and then for real."""
 
 import csv
+import errno
 import json
 import subprocess
 import time
@@ -80,6 +81,48 @@ def test_a_run_resumes_after_a_torn_line(bench):
     bench.raises = {}
     assert times(bench.run()) == times(bench.run()) == [1, 1, 4, 4, 5, 5]
     assert "batch 3, threads 1, torch: ok, 5 ms" in (bench.out / "suite.log").read_text()
+
+
+def test_a_journal_that_an_editor_saved_loses_nothing(bench):
+    bench.run(BATCHES)
+    journal = bench.out / "journal.jsonl"
+    first, _, third = journal.read_text().splitlines()
+    journal.write_text(f"{first}\n\n{third}", "utf-8-sig", newline="\r\n")
+    assert times(bench.run()) == times(bench.run()) == [1, 1, 4, 4, 3, 3]
+
+
+def test_another_programs_journal_is_not_cut(bench):
+    bench.out.mkdir()
+    (bench.out / "journal.jsonl").write_text('{"dear": "diary"}')
+    with pytest.raises(InputError, match="Line 1"):
+        bench.run(BATCHES)
+    assert (bench.out / "journal.jsonl").read_text() == '{"dear": "diary"}'
+
+
+def test_a_row_is_in_the_journal_before_the_log_can_fill_the_disk(bench, monkeypatch):
+    def log(self, text):
+        if ": ok" in text:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(folder.Folder, "log", log)
+        bench.run(BATCHES)
+    assert times(bench.run()) == [1, 1, 2, 2, 3, 3]
+
+
+def test_a_run_that_was_killed_before_its_first_result_leaves_nothing(bench, tmp_path):
+    (first := folder.usual(tmp_path / "suite.toml")).mkdir(parents=True)
+    (first / ".draft-1-result.json").touch()
+    assert bench.run(BATCHES, out=None).path.parent == first
+    assert not list(first.glob(".*"))
+
+
+def test_a_tuning_that_was_pruned_away_is_repeated_where_no_other_log_is_read(bench, tmp_path):
+    bench.broken = ["tvm"]
+    bench.run(f"{BATCHES}tune_seconds = 7\nno_logs = true")
+    (tmp_path / "tuned-2.jsonl").unlink()
+    bench.run()
+    assert [batch for batch, _ in bench.tunings] == [1, 2, 3, 2]
 
 
 def test_only_what_failed_or_changed_is_run_again(bench):

@@ -84,13 +84,14 @@ def _scan(path: Path, stamp: str) -> Index:
         try:
             found = outline(line.text)
             key = bytes(found.workload), bytes(found.device)
-            is_usable = key in spans or not record.absurd(_workload(key[0]), _device(key[1]))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ValidationError):
-            is_usable = False
-        if not is_usable:
+            fault = None if key in spans else record.absurd(_workload(key[0]), _device(key[1]))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ValidationError) as error:
+            fault = str(error)
+        if fault:
             index.skipped += not line.text.startswith(COMMENT)
             if index.skipped and not index.first_skipped:
-                index.first_skipped = line.number, record.fault(line.text)
+                whole = record.parse(line.text)  # which explains better
+                index.first_skipped = line.number, whole if isinstance(whole, str) else fault
             continue
         spans[key].extend((line.start, len(line.text)))
         if found.checked or found.status == "seed":

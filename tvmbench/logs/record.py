@@ -17,12 +17,12 @@ from tvmbench.escaping import printable
 from tvmbench.kernels import catalog
 from tvmbench.kernels.template import Schedule
 from tvmbench.logs.lines import TOO_LONG
-from tvmbench.workloads import Fused, Kernel, Tail, Workload
+from tvmbench.workloads import Conv, Fused, Kernel, OfConv, Tail, Windowed, Workload
 
 Status = Literal["ok", "wrong", "failed", "seed"]  # a seed is a guess from another program's log
 TaggedDevice = Annotated[Device, Field(discriminator="target")]
 
-_MAY_BE_ZERO = ("padding", "counted_padding", "adders", "index", "l1_bytes", "l2_bytes")
+_MAY_BE_ZERO = ("padding", "counted_padding", "adders", "index")
 
 
 class Record(BaseModel, frozen=True, allow_inf_nan=False):
@@ -78,8 +78,11 @@ def absurd(work: Workload, device: Device) -> str | None:
         most = bounds.THREADS if name == "threads" else bounds.NUMBER
         if not least <= size <= most:
             return f"{name} outside the limits of {least} to {most:,}"
-    if not isinstance(work, Fused) and min(work.output_shape) < 1:
+    layer = work.conv if isinstance(work, OfConv) else work
+    if isinstance(layer, Windowed) and min(layer.out_height, layer.out_width) < 1:
         return "a window that is larger than its image"
+    if isinstance(layer, Conv) and (layer.channels % layer.groups or layer.filters % layer.groups):
+        return "groups that do not divide its channels and filters"
     if isinstance(device, Gpu) and not re.fullmatch(r"sm_[0-9]{1,4}|(?!sm_).*", device.arch):
         return "an architecture that is not named like sm_90"
     return None
@@ -96,15 +99,11 @@ def _sizes(value: object, name: str = "") -> Iterator[tuple[str, int]]:
             yield from _sizes(item, field)
 
 
-def fault(line: bytes) -> str:
-    return found if isinstance(found := parse(line), str) else "not a record"
-
-
 def explain(error: ValidationError) -> str:
     first = error.errors()[0]
     if first["type"] == "json_invalid":
         too_deep = "recursion limit" in first["msg"]
-        return bounds.TOO_DEEP if too_deep else "cut short, or not JSON in UTF-8"
+        return bounds.TOO_DEEP if too_deep else "cut short, or not a line of JSON in UTF-8"
     if first["loc"] == ("format",):
         if first["type"] == "missing":
             return "another program's record, which `tvmbench logs import` may take"

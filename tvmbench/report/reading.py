@@ -119,10 +119,14 @@ def _read_file(file: str) -> list[Entry]:
 
 def _respell(row: SavedRow) -> None:
     """A row that someone typed must meet its like among those that we wrote."""
-    row.target, row.mode, row.status = row.target.lower(), row.mode.lower(), row.status.lower()
-    row.dtype = row.dtype.lower().replace("fp", "float")
-    if row.engine not in ENGINES and row.engine.lower() in ENGINES:
-        row.engine = row.engine.lower()
+    row.target, row.mode, row.status = _plain(row.target), _plain(row.mode), _plain(row.status)
+    row.dtype = _plain(row.dtype).replace("fp", "float")
+    if _plain(row.engine) in ENGINES:
+        row.engine = _plain(row.engine)
+
+
+def _plain(word: str) -> str:
+    return word.strip().lower()
 
 
 def _entry(row: SavedRow, file: str, time: datetime | None, host: Host) -> Entry:

@@ -36,7 +36,7 @@ def _split(shape: Any) -> Any:
 
 
 def _file_name(model: str) -> str:
-    if len(model.encode(errors="replace")) > _LONGEST_NAME:
+    if len(model.encode()) > _LONGEST_NAME:
         raise ValueError(f"It names a file, so it takes at most {_LONGEST_NAME} bytes.")
     return model
 
@@ -44,7 +44,7 @@ def _file_name(model: str) -> str:
 _Dtype = Annotated[Literal["float", "int"], BeforeValidator(lambda name: str(name).strip().lower())]
 
 
-class _Model(BaseModel, extra="forbid"):
+class _Model(BaseModel, extra="forbid", str_min_length=1):  # which also refuses what is no Unicode
     model: Annotated[str, AfterValidator(_file_name)]
     input_layers: Several[str]
     input_shapes: list[Annotated[list[Count], BeforeValidator(_split)]]
