@@ -52,6 +52,7 @@ def test_the_threads_follow_what_we_were_given(machine, given, default, most):
         cpu.find(most + 1)
 
 
+@pytest.mark.pitfall("Two instances pinned themselves to the same cores")
 @pytest.mark.slow
 def test_tvms_threads_stay_on_the_cpus_given():
     """Left alone, TVM pins them to the machine's first CPUs."""

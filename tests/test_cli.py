@@ -18,6 +18,7 @@ def refusal(*arguments):
     return done.stderr
 
 
+@pytest.mark.pitfall("TVM and a framework crashed each other on import")
 @pytest.mark.parametrize(
     ("module", "absent"),
     [
@@ -103,6 +104,7 @@ def test_an_unsupported_operator_is_named_with_its_node(tmp_path, operator):
     assert f"{operator} (node 'make_y'" in refusal("run", path)
 
 
+@pytest.mark.pitfall("ONNX files with dynamic axes failed to import")
 @pytest.mark.slow
 def test_axes_are_bound_by_the_flags(tmp_path):
     path = write(tmp_path / "free.onnx", "(float[N, L] x) => (float[N, L] y)", "y = Relu(x)")
@@ -137,6 +139,7 @@ def test_run_repeats_the_last_tune_from_anywhere(tmp_path, home):
     assert "0 tuned, 0 transferred, 3 default" in cli("run", "--no-logs", "--repeat", 2).stdout
 
 
+@pytest.mark.pitfall("The official demo ran slower than PyTorch and ONNX Runtime")
 @pytest.mark.slow
 def test_a_plain_compare_takes_the_engines_that_start_quickly():
     shape = ("--input", "input:2x3x64x80")
@@ -180,6 +183,7 @@ def test_an_engine_that_cannot_run_the_model_spoils_only_its_row(tmp_path):
     assert cli("compare", path, "--repeat", 4, "--engines", "tvm,mnn").returncode == 1
 
 
+@pytest.mark.pitfall("The official demo ran slower than PyTorch and ONNX Runtime")
 @pytest.mark.slow
 @pytest.mark.parametrize("target", ["cpu", "vulkan"])
 def test_profile_accounts_for_every_kernel(target, use_rig, tmp_path):

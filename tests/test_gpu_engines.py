@@ -67,6 +67,7 @@ def test_the_float16_model_for_other_engines(network, cpu):
     assert 1e-5 < relative_error(loaded.outputs(), network.reference_outputs()) < 5e-3
 
 
+@pytest.mark.pitfall("time_evaluator and a Python loop disagreed")
 @pytest.mark.parametrize("variant", [Variant(), Variant(graphs=True, tf32=True)], ids=str)
 def test_pytorch_is_strict_unless_asked_and_waits_for_the_device(network, variant, monkeypatch):
     cuda, module = mock.MagicMock(), mock.MagicMock()

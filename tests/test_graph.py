@@ -165,6 +165,7 @@ def test_a_long_chain_reuses_its_memory(lower):
     assert lowering.program.arena_size <= 2 * 8192  # two tensors of two pages each
 
 
+@pytest.mark.pitfall("Untuned Relax is a hundred times slower than Relay was")
 @pytest.mark.parametrize(
     "node",
     [
@@ -250,11 +251,13 @@ def test_old_forms_that_tvm_cannot_import(lower, opset, node):
     assert lower(f"a = Conv(x, w) y = {node}", opset=opset, **constants).ops == ["conv2d"]
 
 
+@pytest.mark.pitfall("ONNX files with dynamic axes failed to import")
 def test_a_shape_that_depends_on_the_data_is_refused_by_node(lower):
     with pytest.raises(InputError, match=r"NonZero.*make_y"):
         lower("y = NonZero(x)", outputs="int64[] y")
 
 
+@pytest.mark.pitfall("Untuned Relax is a hundred times slower than Relay was")
 def test_generic_kernels_are_threaded_and_vectorised(cpu):
     import tvm
     from tvm import te, topi

@@ -61,6 +61,7 @@ def test_twins_share_records_but_prefer_their_own_tail():
     assert choose(record(B, 2)) == (B, "tuned")
 
 
+@pytest.mark.pitfall("The database returned another target's record")
 @pytest.mark.parametrize("change", [{"threads": 4}, {"name": "Other CPU"}, {"isa": "avx512"}])
 def test_another_kind_of_device_lends_its_record_and_never_outranks_ours(change):
     other = replace(CPU, **change)
@@ -96,6 +97,7 @@ def test_a_surprising_winner_is_trusted_less_further_away():
     assert [guess.schedule for guess in transfer.guesses(KERNEL.work, CPU, history)] == [surprise]
 
 
+@pytest.mark.pitfall("Logs were useless on another platform or after an upgrade")
 def test_an_older_templates_illegal_knobs_are_adapted():
     knobs = {**DEFAULT.knobs, "block": DEFAULT.block + 100, "gone": 1}
     assert choose(record(DEFAULT, template_version=0, knobs=knobs))[1] == "transferred"

@@ -109,6 +109,7 @@ def test_a_crash_in_the_compile_time_check_is_a_failed_row(model, monkeypatch, h
     assert not (home / "results").exists()
 
 
+@pytest.mark.pitfall("Two instances pinned themselves to the same cores")
 @pytest.mark.slow
 @pytest.mark.parametrize("threaded", [True, False])
 def test_streams_run_at_once_on_cores_of_their_own(engine, model, cpu, tmp_path, threaded):
@@ -138,6 +139,7 @@ def test_each_of_tvms_streams_is_timed_by_time_evaluator(model, cpu):
     assert result.machine.libraries["apache-tvm"] == row.version
 
 
+@pytest.mark.pitfall("time_evaluator and a Python loop disagreed")
 @pytest.mark.slow
 def test_only_end_to_end_times_the_copies(engine, model):
     name = engine("counts", "assert self.copies == self.calls * self.job.end_to_end")

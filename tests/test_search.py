@@ -82,6 +82,7 @@ def test_what_one_kernel_teaches_the_model_applies_to_another():
     assert all(untouched.space[index].prefetch != penalised for index in best)
 
 
+@pytest.mark.pitfall("Tuning took 17 hours for 14 tasks")
 def test_the_search_leaves_time_for_the_race():
     clock, tasks = Clock(), tasks_for([conv(14, 64)])
     budget = Budget(seconds=60, clock=clock, reserve=10)

@@ -76,6 +76,7 @@ def plant(kernel, schedule, cpu, fault):
     binary.save(replace(built, symbol=symbol, code=code))
 
 
+@pytest.mark.pitfall("Outputs were wrong after tuning")
 def test_run_and_the_tuner_refuse_a_wrong_kernel(path, task, cpu, home):
     plant(task.kernel, task.start, cpu, "off")
     threads = ("--threads", cpu.threads)
@@ -94,6 +95,7 @@ def test_run_and_the_tuner_refuse_a_wrong_kernel(path, task, cpu, home):
     assert (row["status"], row["schedules"]["tuned"]) == ("ok", 3)
 
 
+@pytest.mark.pitfall("Tuning hung, or one task crashed the whole run")
 def test_a_fast_wrong_candidate_and_a_crash_each_cost_one_trial(task, compiler, cpu, home):
     schedules = task.space[:4]
     plant(task.kernel, schedules[1], cpu, "idle")
@@ -105,6 +107,7 @@ def test_a_fast_wrong_candidate_and_a_crash_each_cost_one_trial(task, compiler, 
     assert task.best in (schedules[0], schedules[3])
 
 
+@pytest.mark.pitfall("Tuning hung, or one task crashed the whole run")
 def test_a_hang_costs_one_trial(task, compiler, cpu, home, monkeypatch):
     hanging, healthy = task.space[:2]
     plant(task.kernel, hanging, cpu, "hang")
@@ -118,6 +121,7 @@ def test_a_hang_costs_one_trial(task, compiler, cpu, home, monkeypatch):
     assert ("no answer" in first["reason"], second["status"]) == (True, "ok")
 
 
+@pytest.mark.pitfall("Tuning ended quietly with no valid schedule")
 def test_a_search_in_which_nothing_works_says_so(path, monkeypatch):
     def build(lab, plan):
         return [dict.fromkeys(schedules, WorkerError("out of luck")) for _, schedules in plan]
@@ -142,6 +146,7 @@ def test_two_tuners_share_a_store_while_it_is_pruned(path, home):
     assert tvmbench.compile(path).schedules["tuned"] == 3
 
 
+@pytest.mark.pitfall("The tuned network was slower than the untuned one")
 def test_the_race_keeps_the_start_when_the_search_is_misled(path, task, cpu, home):
     """A log claims a tiny time for a schedule that is really hundreds of times slower."""
     liar = task.space[1]
@@ -157,6 +162,7 @@ def test_the_race_keeps_the_start_when_the_search_is_misled(path, task, cpu, hom
     assert liar.knobs not in chosen
 
 
+@pytest.mark.pitfall("Tuning took 17 hours for 14 tasks")
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_is_continued(path, home, stop, code):
     command = [*COMMAND, "tune", str(path), "--target", "cpu", "--time", "10m"]

@@ -121,3 +121,12 @@ def test_a_worker_ends_although_its_parent_has_forked():
 def test_a_full_disk_is_not_the_fault_of_the_work():
     with Worker("test", "builtins") as worker, pytest.raises(OSError, match="No space"):
         worker.call("exec", "open('/dev/full', 'wb', buffering=0).write(b'1')")
+
+
+@pytest.mark.slow
+@pytest.mark.pitfall("TVM and a framework crashed each other on import")
+def test_tvms_workers_load_no_framework():
+    loaded = "__import__('tvmbench.kernels.cpu.build') and dict(__import__('sys').modules)"
+    with Worker("test", "builtins") as worker:
+        names = worker.call("eval", f"[name for name, module in ({loaded}).items() if module]")
+    assert {"tvm", "torch", "tensorflow"}.intersection(names) == {"tvm"}

@@ -172,7 +172,8 @@ class Compiler:
 
         code = [binary.checksum(built) for _, built in build.kernels.values()]
         machine = self.device.kind, getattr(self.device, "driver", None)
-        verdict = cache.entry("checks", cache.key(build.folder.name, code, machine), fill)
+        version = cache.code_version("runtime/*.py", "drivers/*.py", "accuracy.py")
+        verdict = cache.entry("checks", cache.key(build.folder.name, code, machine, version), fill)
         return float((verdict / "error").read_text())
 
     def _call(self, job: str, *arguments: object) -> object:

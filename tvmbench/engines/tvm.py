@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 import numpy as np
+import tvm  # noqa: F401 (now, since no engine's loading time includes its import)
 
 from tvmbench.engines.engine import Engine, Job
 from tvmbench.runtime import executor

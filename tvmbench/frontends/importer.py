@@ -18,7 +18,7 @@ from tvmbench.progress import Note, Progress, Stage
 from tvmbench.workers.worker import Worker
 
 _TRAINING = "tvmbench.training.importer"
-_TRAINING_SOURCES = ("training/*.py", "accuracy.py", "integers.py")
+_TRAINING_SOURCES = ("training/*.py", "accuracy.py", "integers.py", "workloads.py")
 # Freezing copies the weights many times. These let freed copies go, and keep oneDNN's out.
 _FRUGAL = {"tensorflow": {"MALLOC_MMAP_THRESHOLD_": "262144", "TF_ENABLE_ONEDNN_OPTS": "0"}}
 

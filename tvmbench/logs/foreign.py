@@ -14,6 +14,7 @@ from tvmbench.devices import presets
 from tvmbench.devices.cpu import Cpu, Isa
 from tvmbench.devices.device import Device
 from tvmbench.devices.gpu import Gpu
+from tvmbench.devices.targets import TARGETS
 from tvmbench.errors import InputError
 from tvmbench.logs.record import Record, parse
 from tvmbench.workloads import Conv, Tail
@@ -194,7 +195,7 @@ def _device(target: str) -> Device:
             else "avx2"
         )
         return Cpu(name=chip if model == "unknown" else model, isa=isa, threads=1)
-    if kind not in ("cuda", "nvptx", "opencl", "rocm", "vulkan", "metal"):
+    if kind not in TARGETS:
         raise _UnusableError(f"AutoTVM or Ansor: there is no target {kind} here")
     try:
         return presets.find(model).under(kind)  # type: ignore[arg-type]
