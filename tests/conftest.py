@@ -1,10 +1,12 @@
 import os
+import shutil
 
 import models
 import pytest
 import rigs
 from hypothesis import HealthCheck, settings
 
+import tvmbench
 from tvmbench.accuracy import limits
 from tvmbench.devices import allowance, discovery
 from tvmbench.devices import cpu as devices
@@ -28,6 +30,23 @@ settings.load_profile("seeded")
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("TVMBENCH_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def warm_cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("warm")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TVMBENCH_HOME", str(folder))
+        for batch, threads in (("1", 1), ("1", None), ("N", None)):
+            model = models.small_cnn(folder / "model.onnx", batch)
+            tvmbench.export(model, folder / "model.tvmb", target="cpu", threads=threads)
+    return folder / "cache"
+
+
+@pytest.fixture
+def warm(warm_cache, home):
+    """`small_cnn` is compiled already, in the test's own cache."""
+    shutil.copytree(warm_cache, home / "cache")
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +83,14 @@ def pytest_addoption(parser):
         action="store_true",
         help="Fail where PoCL, lavapipe, lld, NVRTC or a C compiler is missing.",
     )
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` picks among them
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for mark in item.iter_markers("release_with"):
+            if any(value in mark.args for value in item.callspec.params.values()):
+                item.add_marker("release")
 
 
 def pytest_generate_tests(metafunc):

@@ -64,6 +64,7 @@ def test_tvms_threads_stay_on_the_cpus_given():
         assert [os.sched_getaffinity(thread.id) for thread in threads] == [last] * len(threads)
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 def test_the_last_tune_is_repeated_on_the_cpus_that_there_are(tmp_path):
     cli_json("tune", small_cnn(tmp_path / "model.onnx"), "--trials", 1)

@@ -107,6 +107,7 @@ def test_a_fused_kernel_is_checked_and_runs_on_its_trace(tmp_path, cpu):
     assert (timed.origin, timed.schedule) == ("tuned", str(trace))
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["sketch", "outputs"])
 def test_a_bad_trace_is_skipped_with_a_note(fault, tmp_path, cpu):
@@ -126,6 +127,8 @@ def test_a_bad_trace_is_skipped_with_a_note(fault, tmp_path, cpu):
     assert ["trace" in event.text for event in events if isinstance(event, Note)] == [True]
 
 
+@pytest.mark.release_with("opencl")
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["cpu", "opencl"])
 def test_ansor_searches_through_our_logs_and_resumes(name, tmp_path, home, use_rig):

@@ -31,6 +31,7 @@ def agrees(model, path, x):
     )
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_model_takes_arrays_and_tensors_and_refuses_the_rest(tmp_path):
     path = small_cnn(tmp_path / "a modèl.onnx", batch="N")
     model, x = tvmbench.compile(path, batch=3, no_logs=True), image(3)
@@ -48,6 +49,7 @@ def test_a_model_takes_arrays_and_tensors_and_refuses_the_rest(tmp_path):
             model(*bad)
 
 
+@pytest.mark.usefixtures("warm")
 def test_models_with_different_threads_share_a_process(tmp_path, cpu):
     path, affinity = small_cnn(tmp_path / "model.onnx"), os.sched_getaffinity(0)
     models = [tvmbench.compile(path, threads=threads) for threads in (1, cpu.threads)]

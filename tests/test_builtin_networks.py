@@ -10,8 +10,12 @@ from tvmbench.frontends.torch_sources import build
 
 pytestmark = pytest.mark.slow
 
+NAMES = [manifest.name for manifest in builtin.manifests()]
+UNLIKE = {"resnet-18", "mobilenet_v3", "squeezenet_v1.1", "bert-base"}
 
-@pytest.mark.parametrize("name", [manifest.name for manifest in builtin.manifests()])
+
+@pytest.mark.release_with(*set(NAMES) - UNLIKE)
+@pytest.mark.parametrize("name", NAMES)
 def test_network_matches_its_source(name, home):
     (row,) = tvmbench.run(name, repeat=1, warmup=0).results
     shutil.rmtree(home)  # together the exports take gigabytes
@@ -19,6 +23,7 @@ def test_network_matches_its_source(name, home):
     assert row.rel_error < limits("float32").network
 
 
+@pytest.mark.release_with("mobilenet_v2", "convnext-tiny", "resnet-56")
 @pytest.mark.parametrize(
     "name",
     ["resnet-18", "mobilenet_v2", "squeezenet_v1.1", "convnext-tiny", "fcn5", "resnet-56"],

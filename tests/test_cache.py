@@ -109,6 +109,7 @@ def test_drafts_go_once_their_process_is_killed(later):
     assert not list(entry("b").parent.glob(".draft-*"))
 
 
+@pytest.mark.slow
 def test_a_model_keeps_its_entries_and_survives_their_damage(tmp_path, home, later):
     path = small_cnn(tmp_path / "m.onnx")
     model = tvmbench.compile(path)

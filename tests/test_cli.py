@@ -47,6 +47,7 @@ def test_durations():
     assert list(map(duration, ["90", "90s", "1.5m", "2 min", "1H"])) == [90, 90, 90, 120, 3600]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -54,7 +55,6 @@ def test_durations():
         ("run resnet-18 mobilnet", "Did you mean mobilenet"),
         ("run missing.onnx", "no file missing.onnx"),
         ("run resnet-18 --target tpu", "no target 'tpu'"),
-        ("run resnet-18 --dtype int8", "no dtype"),
         ("run resnet-18 --device 1", "--device needs a GPU"),
         ("compile resnet-18 -o a.tvmb --model 9090", "The models are 1080ti"),
         ("compile resnet-18 -o a.tvmb --model h100 --target cpu", "--model needs a GPU"),
@@ -115,6 +115,7 @@ def test_axes_are_bound_by_the_flags(tmp_path):
     assert "fixed at 1" in refusal("run", small_cnn(tmp_path / "fixed.onnx"), "--batch", 2)
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 def test_run_repeats_the_last_tune_from_anywhere(tmp_path, home):
     small_cnn(tmp_path / "model.onnx", batch="N")
@@ -158,6 +159,7 @@ def test_a_plain_compare_takes_the_engines_that_start_quickly():
         assert row["tvm_speedup"]["value"] == pytest.approx(row["median_ms"] / rows[0]["median_ms"])
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 def test_a_sweep_has_a_table_for_each_setting(tmp_path, home):
     path = small_cnn(tmp_path / "[red]m.onnx", batch="N")

@@ -37,6 +37,7 @@ def examine(name, job):
             return worker.call("examine", entry.module(job), *entry.jobs(job))
 
 
+@pytest.mark.release_with("torch-compile")
 @pytest.mark.parametrize("name", [n for n, entry in ENGINES.items() if "cpu" in entry.targets])
 def test_every_engine_meets_the_contract(name, job, tmp_path, monkeypatch):
     (elsewhere := tmp_path / "elsewhere").mkdir()

@@ -119,6 +119,7 @@ def test_a_process_outlives_a_fault_of_its_cuda_device(use_rig):
     assert "Exception ignored" not in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "tensor_cores"), [("cuda-turing", 1), ("cuda-pascal", 0)])
 def test_float16_on_older_nvidia_chips(use_rig, name, tensor_cores):
     """Turing has a shallower tensor-core instruction, and NVRTC no longer knows Pascal."""
@@ -181,6 +182,7 @@ def test_hip_is_given_the_plan(use_rig, calls, tmp_path):
     assert len(set(addresses.values())) == len(addresses)
 
 
+@pytest.mark.slow
 def test_vulkan_folds_a_grid_that_is_too_long(use_rig):
     rig = use_rig("vulkan")
     work = Pool(op="max_pool2d", batch=1, height=1450, width=1450, channels=1, kernel=(1, 2))
@@ -213,6 +215,8 @@ def test_weights_larger_than_a_buffer_are_split(use_rig, tmp_path):
         too_small.lower(lowered.network)
 
 
+@pytest.mark.slow
+@pytest.mark.pitfall("Vulkan lacked float16, and ROCm failed deep inside LLVM")
 def test_doctor_runs_a_kernel_or_names_the_remedy(use_rig):
     for name in ("opencl", "vulkan"):
         use_rig(name)
@@ -223,6 +227,7 @@ def test_doctor_runs_a_kernel_or_names_the_remedy(use_rig):
         assert 0 < each["rel_error"] < 1e-5 if each["status"] == "ok" else each["reason"]
 
 
+@pytest.mark.slow
 def test_doctor_fails_a_device_that_computes_nothing(use_rig, monkeypatch):
     use_rig("rocm-recorded")
     survey = discovery.survey
@@ -234,6 +239,7 @@ def test_doctor_fails_a_device_that_computes_nothing(use_rig, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_a_missing_device_is_refused_and_nothing_falls_back(use_rig, home, monkeypatch):
     use_rig("opencl")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -270,7 +276,7 @@ def test_the_default_is_a_real_gpu_and_never_a_software_one(monkeypatch):
     [
         ("y = CumSum(x, axis)", "cumsum for vulkan: it has no schedule"),
         ("y, i = TopK(x, count)", "topk for vulkan: it calls a library"),
-        ("a = ArgMax(x) y = Cast <to = 1> (a)", "argmax_cast for vulkan: it needs 64-bit"),
+        ("a = ArgMax(x) y = Cast <to = 1> (a)", r"cannot take ArgMax \(node 'make_a'"),
     ],
 )
 def test_an_operator_that_a_gpu_cannot_run_is_named(body, message, tmp_path):

@@ -237,6 +237,7 @@ def test_old_opsets_are_upgraded(lower):
     assert lower(body, opset=9, w=(8, 8, 3, 3)).kernels[0].tail.activation.kind == "clip"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("opset", "node"),
     [
@@ -272,6 +273,7 @@ def test_generic_kernels_are_threaded_and_vectorised(cpu):
         assert "T.vectorized" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("node", "gates"),
     [
@@ -295,6 +297,7 @@ def test_recurrent_layers_are_unrolled(lower, node, gates):
     assert "dense" in lower(body, "float[4, 2, 3] x", outputs, **weights).ops
 
 
+@pytest.mark.slow
 def test_an_unrolled_layer_shares_its_weights_and_kernels_between_steps(lower):
     def unrolled(steps):
         node, weights = (

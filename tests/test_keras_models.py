@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
 import torch
 
 import tvmbench
 from tvmbench.accuracy import relative_error
-from tvmbench.engines import keras_models
 from tvmbench.engines.engine import Job
 from tvmbench.frontends import origin, torch_sources
 from tvmbench.frontends.network import Network, Signature, TensorSpec
@@ -18,6 +16,8 @@ pytestmark = pytest.mark.slow
 
 
 def native_model(name, shape, cpu):
+    from tvmbench.engines import keras_models  # the quick tier does without TensorFlow's import
+
     signature = Signature(inputs=(TensorSpec("input", shape, "float32"),), outputs=(), batch=1)
     network = Network(name, Path(), signature, origin.resolve(name))
     return keras_models.native_model(Job(network, cpu, "float32"))
@@ -44,6 +44,8 @@ def test_a_model_that_differs_is_marked(cpu):
 
 
 def test_tensorflow_runs_its_own_sources(tmp_path):
+    import keras
+
     image, gain = keras.Input((6, 6, 3), name="image"), keras.Input((4,), name="gain")
     features = keras.layers.GlobalAveragePooling2D()(keras.layers.Conv2D(4, 3)(image))
     keras.Model([image, gain], [features * gain, features]).save(path := tmp_path / "m.keras")

@@ -17,10 +17,7 @@ from tvmbench import cache
 from tvmbench.logs import store
 from tvmbench.logs.record import Record
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.parametrize("kills", [1, pytest.param(20, marks=pytest.mark.release)]),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.release_with(20)]
 
 
 class Victim:
@@ -95,6 +92,7 @@ def large_log(tmp_path):
     return tmp_path / "large.jsonl"
 
 
+@pytest.mark.parametrize("kills", [1, 20])
 def test_tune(kills, tmp_path, home):
     def reset():
         shutil.rmtree(home, ignore_errors=True)
@@ -106,6 +104,7 @@ def test_tune(kills, tmp_path, home):
         assert len(resumed - after) == len(victim.whole) == 24 + 3
 
 
+@pytest.mark.parametrize("kills", [20])
 def test_suite(kills, tmp_path, home):
     small_cnn(tmp_path / "net.onnx", batch="N")
     suite, out = tmp_path / "suite.toml", tmp_path / "out"
@@ -129,6 +128,7 @@ def test_suite(kills, tmp_path, home):
         assert [row["status"] for row in resumed] == ["ok"] * 4
 
 
+@pytest.mark.parametrize("kills", [20])
 def test_logs_import(kills, large_log, home):
     earlier = large_log.with_name("earlier.jsonl")
     earlier.write_text("".join(large_log.read_text().splitlines(keepends=True)[:50]))
@@ -144,6 +144,7 @@ def test_logs_import(kills, large_log, home):
         assert before <= after <= resumed == victim.whole
 
 
+@pytest.mark.parametrize("kills", [1, 20])
 def test_logs_prune(kills, large_log, home):
     lines = large_log.read_text().splitlines(keepends=True)
 

@@ -106,6 +106,7 @@ class Chain:
                 self.emit(f"Sigmoid({x})", shape)
 
 
+@pytest.mark.slow
 @given(data=st.data(), shape=shapes)
 def test_any_chain_of_moves_and_operators_stays_right(lower, data, shape):
     chain = Chain(data.draw, shape)

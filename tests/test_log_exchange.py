@@ -227,6 +227,7 @@ def test_any_other_record_is_explained(entry, reason, tmp_path):
     assert (outcome.seeds, [reason in why for why in outcome.skipped.elements()]) == (1, [True])
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.pitfall("Logs were useless on another platform or after an upgrade")
 @pytest.mark.slow
 def test_tuning_moves_to_an_empty_home(tmp_path, monkeypatch):

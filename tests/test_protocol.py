@@ -65,7 +65,7 @@ def engine(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def model(tmp_path):
+def model(tmp_path, warm):
     return small_cnn(tmp_path / "model.onnx")
 
 

@@ -14,7 +14,7 @@ from tvmbench.progress import Note, TuningStatus
 from tvmbench.remote.address import Address
 from tvmbench.workers.worker import Worker
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm")]
 
 
 def free_port():

@@ -54,6 +54,7 @@ def test_one_dimensional_windows_run_on_templates(lower):
     assert len(lowering.generic) == 2  # the input's transpose, and the interleaving
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [", , scales", ", , , sizes"])
 @pytest.mark.parametrize(
     "attributes",

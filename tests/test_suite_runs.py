@@ -236,6 +236,7 @@ def test_a_folder_serves_one_run_and_one_machine(bench):
         bench.run()
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 def test_a_killed_command_resumes(tmp_path):
     small_cnn(tmp_path / "net.onnx", batch="N")
@@ -256,6 +257,7 @@ def test_a_killed_command_resumes(tmp_path):
     assert rows == [("1", "ok"), ("2", "ok"), ("3", "ok")]
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 def test_mnns_folder_runs_past_a_broken_model(tmp_path):
     (tmp_path / "onnx").mkdir()
@@ -284,6 +286,7 @@ def test_a_missing_gpu_is_skipped_and_a_compiled_file_needs_leave(tmp_path):
     assert [(row.target, row.status) for row in rows] == [("metal", "skipped"), ("cpu", "ok")]
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.slow
 def test_tuned_schedules_reach_the_row(tmp_path, monkeypatch):
     tune = api.tune  # a count of trials, unlike a time, does not depend on the machine's load

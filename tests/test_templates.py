@@ -59,6 +59,7 @@ def test_every_template_is_drawn():
     assert WORKLOADS.keys() == catalog.TEMPLATES.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", CPU_TEMPLATES)
 @given(data=st.data())
 def test_template_matches_reference(template, data):

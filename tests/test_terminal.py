@@ -79,6 +79,7 @@ def test_colour_is_for_terminals_that_want_it():
     assert ("Error" in piped, "\x1b" in piped) == (True, False)
 
 
+@pytest.mark.usefixtures("warm")
 @pytest.mark.pitfall("Tuning took 17 hours for 14 tasks")
 @pytest.mark.slow
 def test_tuning_shows_its_kernels_and_the_time_left(tmp_path):

@@ -197,6 +197,7 @@ def test_tune_profile_and_compare_take_a_training_step():
     assert (half.status, half.reason) == ("skipped", "TVM trains in float32 alone")
 
 
+@pytest.mark.release
 @pytest.mark.slow
 def test_tensorflow_has_pytorch_s_gradients():
     options = {"mode": "train", "threads": 1, "inputs": ["x:2x3x48x48"], "repeat": 1, "warmup": 1}

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def path(tmp_path):
+def path(tmp_path, warm):
     return small_cnn(tmp_path / "model.onnx")
 
 
@@ -162,6 +162,7 @@ def test_the_race_keeps_the_start_when_the_search_is_misled(path, task, cpu, hom
     assert liar.knobs not in chosen
 
 
+@pytest.mark.release_with(signal.SIGKILL)
 @pytest.mark.pitfall("Tuning took 17 hours for 14 tasks")
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_is_continued(path, home, stop, code):
