@@ -119,9 +119,10 @@ def test_pip_installs_it_into_an_empty_environment(python, source, wheel, tmp_pa
     run(interpreter, "-m", "venv", folder / "venv")
     pip, command = [folder / "venv/bin/python", "-m", "pip"], [folder / "venv/bin/tvmbench"]
     address = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    address = address.replace("file://", "file://localhost")  # older releases of pip want a host
     try:
         run(*pip, "install", f"tvmbench @ {address}", cwd=folder)
-        rows = first_steps(command, folder, "resnet-56", [])
+        rows = first_steps(command, folder, "mobilenet", [])
         for name, row in rows.items():
             is_there = name in ("tvm", "torch", "onnxruntime")
             assert row["status"] == "ok" if is_there else f"[{name}]" in row["reason"], row
@@ -134,7 +135,7 @@ def test_pip_installs_it_into_an_empty_environment(python, source, wheel, tmp_pa
 
         run(*pip, "install", f"tvmbench[all] @ {address}", cwd=folder)
         run(*pip, "check")
-        rows = first_steps(command, folder, "resnet-56", [])
+        rows = first_steps(command, folder, "mobilenet", [])
         assert [row["status"] for row in rows.values()] == ["ok"] * 7, rows
         run(*command, "doctor", cwd=folder)
         run(*command, *words, cwd=folder)
