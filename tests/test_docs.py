@@ -23,7 +23,7 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 # Other projects' commands, and those that `test_install.py` and CI run.
 NOT_OURS = ("python3 gpu_", "python bench", "python analyze_", "th ", "ssh ")
-ELSEWHERE = ("scripts/test", "pip install", "python3 -m venv", ". .venv/", "git clone")
+ELSEWHERE = ("scripts/test", "pip install", "python3.14 -m venv", ". .venv/", "git clone")
 
 # So that a laptop with no GPU can run them all in minutes.
 SMALLER = {

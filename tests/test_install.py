@@ -110,16 +110,13 @@ MISSING = {
 
 @pytest.mark.slow
 @pytest.mark.release
-@pytest.mark.parametrize(("python", "source"), [("3.11", "wheel"), ("3.12", "git")])
-def test_pip_installs_it_into_an_empty_environment(python, source, wheel, tmp_path, lacking):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_installs_it_into_an_empty_environment(source, wheel, tmp_path):
     """First with no extra, and then with all. From git, it is the last commit that counts."""
     folder = tmp_path / ODD_NAME
-    if not (interpreter := shutil.which(f"python{python}")):
-        lacking(f"There is no python{python} on the PATH.")
-    run(interpreter, "-m", "venv", folder / "venv")
+    run(sys.executable, "-m", "venv", folder / "venv")
     pip, command = [folder / "venv/bin/python", "-m", "pip"], [folder / "venv/bin/tvmbench"]
     address = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
-    address = address.replace("file://", "file://localhost")  # older releases of pip want a host
     try:
         run(*pip, "install", f"tvmbench @ {address}", cwd=folder)
         rows = first_steps(command, folder, "mobilenet", [])

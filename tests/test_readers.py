@@ -162,7 +162,7 @@ def changed(**parts):
     return json.dumps(found | {key: found[key] | part for key, part in parts.items()}).encode()
 
 
-DEEP = b"[" * 50_000 + b"]" * 50_000
+DEEP = b"[" * 250_000  # as much as a suite holds, and more than any parser's stack
 LONG = LINES[0].replace(b'"reason":null', b'"reason":"%s"' % (b"x" * 2 * bounds.LINE_BYTES))
 
 
@@ -222,7 +222,7 @@ MANY = f"networks = 'fcn5'\nbatches = {list(range(1, 200))}\noutputs = '{'y' * 1
     ("name", "content", "use", "cause"),
     [
         ("a.gz", gzip.compress(b"x" * 10**7), tvmbench.import_logs, "200 times its size"),
-        ("a.json", b'{"a":%s}' % DEEP, use_result, "100 levels"),
+        ("a.json", b'{"a":' + DEEP * 20, use_result, "100 levels"),
         ("a.json", RESULT.model_dump_json().replace('net"', "n" * 1001 + '"'), use_result, "1000"),
         ("a.toml", "#" * (bounds.SUITE_BYTES + 1), use_suite, "limit of 262,144 bytes"),
         ("a.toml", b"a = " + DEEP, use_suite, "100 levels"),

@@ -101,7 +101,6 @@ EXAMPLES |= {
 EXAMPLES |= {"paired": EXAMPLES["direct"], "paired_winograd": EXAMPLES["winograd"]}
 EXAMPLES |= {f"{n}_gradient": WeightGradient(conv=EXAMPLES[n]) for n in ("direct", "winograd")}
 X86_64, AARCH64 = 62, 183  # ELF machine numbers
-MAP_NORESERVE = 0x4000  # `mmap` has it from Python 3.13 on
 
 
 def run(built, cpu, *operands):
@@ -133,7 +132,7 @@ def test_a_template_reaches_past_32_bit_indices(template, cpu):
     schedule = next(s for s in catalog.ranked(work, cpu) if s.template == template)
     built, (inputs, constants) = build(kernel, schedule, cpu), reference.random_operands(kernel)
 
-    flags = mmap.MAP_SHARED | MAP_NORESERVE
+    flags = mmap.MAP_SHARED | mmap.MAP_NORESERVE
     flat = [np.frombuffer(mmap.mmap(-1, 4 * n, flags), np.float32) for n in kernel.operand_sizes]
     layouts = zip(flat, rows, kernel.operand_shapes, kernel.pitches, strict=True)
     *views, output = (as_strided(x, (n, shape[-1]), (4 * p, 4)) for x, n, shape, p in layouts)

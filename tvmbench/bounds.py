@@ -30,7 +30,7 @@ def most_unpacked(packed_bytes: int) -> int:
 def read_whole(path: str | os.PathLike[str], most: int) -> bytes:
     """A pipe tells no size, so what comes is counted too."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a `Path` costs as much again)
-        size, count, chunks = os.fstat(file.fileno()).st_size, 0, []
+        size, count, chunks = os.fstat(file.fileno()).st_size, 0, list[bytes]()
         while max(size, count) <= most:
             if not (chunk := file.read(max(size - count, _CHUNK))):
                 return b"".join(chunks)

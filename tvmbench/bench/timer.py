@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tvmbench import accuracy
 from tvmbench.bench import cores
@@ -18,8 +18,6 @@ from tvmbench.engines.engine import Engine, Job, Trainer
 from tvmbench.workers import importing
 
 _IDLE_POLL, _IDLE_LIMIT = 0.005, 1.0  # seconds
-
-T = TypeVar("T")
 
 
 class Loaded(NamedTuple):
@@ -124,7 +122,7 @@ class Timer:
         (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
         return int(kilobytes) / 1024
 
-    def _together(self, work: Callable[[_Stream], T], warmup: int = 0) -> list[T]:
+    def _together[T](self, work: Callable[[_Stream], T], warmup: int = 0) -> list[T]:
         gate = threading.Barrier(len(self._streams))
 
         def run(stream: _Stream) -> T:

@@ -6,7 +6,6 @@ import signal
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import typer
 from pydantic import BaseModel
@@ -26,8 +25,6 @@ from tvmbench.report.table import milliseconds
 _KERNELS_SHOWN = 10
 _SECONDS_BETWEEN_LINES = 10  # where stderr is no terminal
 _INTERRUPTED = 130
-
-Printed = TypeVar("Printed", bound=BaseModel)
 
 
 class _Display:
@@ -95,7 +92,7 @@ def showing_unsaved(
         raise
 
 
-def print_result(
+def print_result[Printed: BaseModel](
     result: Printed, render: Callable[[Printed], Iterable[RenderableType]], as_json: bool
 ) -> None:
     if as_json:

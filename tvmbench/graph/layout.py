@@ -101,7 +101,8 @@ def _flattened(shapes: list[tuple[int, ...]], width: int) -> list[tuple[int, ...
     """
     axes = [sizes for sizes in zip(*shapes, strict=True) if sizes[0] > 1]
     alike = groupby(axes, key=lambda sizes: [size > 1 for size in sizes])
-    *outer, last = [np.prod(list(group), axis=0) for _, group in alike] or [[1] * len(shapes)]
+    merged = [np.prod(list(group), axis=0) for _, group in alike]
+    *outer, last = merged or [np.ones(len(shapes), int)]
     if last[0] % width == 0 and not (outer and width in (1, last[0])):
         outer, last = [*outer, np.maximum(np.floor_divide(last, width), 1)], np.minimum(last, width)
     return list(map(tuple, np.transpose([*outer, last]).tolist()))

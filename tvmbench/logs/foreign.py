@@ -124,7 +124,12 @@ def _ansor(version: str, key: Any, target: str, steps: Any, result: Any) -> Seed
         raise _UnusableError("Ansor: not a direct convolution")
     spatial = list(map(_numbers, spatial))
     stride, padding = zip(*map(_stride_and_padding, size, out_size, kernel), strict=True)
-    image = {"batch": batch, "height": size[0], "width": size[1], "channels": channels}
+    image: dict[str, Any] = {
+        "batch": batch,
+        "height": size[0],
+        "width": size[1],
+        "channels": channels,
+    }
     conv = Conv(
         **image, filters=filters, kernel=_several(kernel, 2), stride=stride, padding=padding * 2
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import sqrt
 from operator import attrgetter
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Self
 
 import msgspec
 import numpy as np
@@ -16,7 +16,6 @@ from tvmbench.bench.statistics import Ratio
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=bounds.NUMBER)]
 Name = Annotated[str, msgspec.Meta(max_length=bounds.NAME_LETTERS)]
-Key = TypeVar("Key", bound=Hashable)
 
 _LEAST_MS = 1e-9  # less is no time at all, and ratios of it would overflow
 _QUANTILES = np.array([0, 0.25, 0.5, 0.75, 0.9, 0.99, 1])
@@ -138,14 +137,18 @@ libraries = attrgetter("version", "cudnn")
 _network_and_batch = attrgetter("network", "batch")
 
 
-def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, list[Entry]]:
+def grouped[Key: Hashable](
+    entries: Iterable[Entry], key: Callable[[Entry], Key]
+) -> dict[Key, list[Entry]]:
     groups: dict[Key, list[Entry]] = {}
     for entry in entries:
         groups.setdefault(key(entry), []).append(entry)
     return groups
 
 
-def newest(entries: Sequence[Entry], key: Callable[[Entry], Key]) -> dict[Key, Entry]:
+def newest[Key: Hashable](
+    entries: Sequence[Entry], key: Callable[[Entry], Key]
+) -> dict[Key, Entry]:
     """Among runs of one age, that of the last file by name."""
     return {key(e): e for e in sorted(entries, key=lambda e: (e.time or _UNDATED, e.file))}
 

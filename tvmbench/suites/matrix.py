@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
@@ -32,8 +32,7 @@ def _not_empty(values: list[Any]) -> list[Any]:
     return values
 
 
-Value = TypeVar("Value")
-Several = Annotated[list[Value], BeforeValidator(as_list), AfterValidator(_not_empty)]
+type Several[Value] = Annotated[list[Value], BeforeValidator(as_list), AfterValidator(_not_empty)]
 Count = Annotated[int, Field(ge=1, le=bounds.NUMBER)]
 Index = Annotated[int, Field(ge=0, le=bounds.NUMBER)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
-from typing import Self, TypeVar
+from typing import Self
 
 from tvmbench.compiler.compiler import Compiler
 from tvmbench.errors import ServerLostError
@@ -13,8 +13,6 @@ from tvmbench.progress import Note, Progress
 from tvmbench.tuning.task import Task
 from tvmbench.tuning.trials import Built, Lab
 from tvmbench.workers.site import on_any
-
-T = TypeVar("T")
 
 
 class Labs:
@@ -30,7 +28,7 @@ class Labs:
     def __len__(self) -> int:
         return sum(site.alive for site in self._sites)
 
-    def on_any(self, work: Callable[[Lab], T]) -> T:
+    def on_any[T](self, work: Callable[[Lab], T]) -> T:
         return on_any(self._sites, lambda site: work(self._labs[site]))
 
     def verify(self, task: Task, schedule: Schedule) -> bool:

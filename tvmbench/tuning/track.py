@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from tvmbench.runtime.build import Build
 from tvmbench.runtime.executor import Executor, load
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 2000
-
-T = TypeVar("T")
 
 
 class Track:
@@ -35,7 +32,7 @@ class Track:
         """Milliseconds by network, round and step."""
         return self._alternate(names, seconds, lambda executor: executor.time_steps())
 
-    def _alternate(
+    def _alternate[T](
         self, names: Sequence[str], seconds: float, measure: Callable[[Executor], T]
     ) -> list[list[T]]:
         start = time.perf_counter()

@@ -1,12 +1,10 @@
 """Where workers run: on this machine, or on a server."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 from tvmbench.errors import ServerLostError
 from tvmbench.workers.worker import Worker
-
-T = TypeVar("T")
 
 
 class AnyWorker(Protocol):
@@ -50,7 +48,7 @@ class _Here:
 HERE: tuple[Site, ...] = (_Here(),)
 
 
-def on_any(sites: Sequence[Site], work: Callable[[Site], T]) -> T:
+def on_any[T](sites: Sequence[Site], work: Callable[[Site], T]) -> T:
     """On the first site that lives to finish it."""
     for site in sites:
         try:
