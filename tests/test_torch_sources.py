@@ -95,7 +95,8 @@ def test_an_exported_program_takes_another_batch_and_runs_in_pytorch_too(tmp_pat
 
 def test_torchscript(tmp_path):
     x, path = torch.rand(1, 3, 9, 9), tmp_path / "a.pt"
-    torch.jit.save(torch.jit.trace(cnn(), x), path)
+    (traced := torch.jit._trace.trace(cnn(), x)).save(path)
+    assert agree(tvmbench.compile(traced, x)(x), [cnn()(x)])
     with pytest.raises(tvmbench.InputError, match="--input NAME:SHAPE"):
         tvmbench.compile(path)
     assert agree(tvmbench.compile(path, inputs=["image:1x3x9x9"])(image=x), [cnn()(x)])

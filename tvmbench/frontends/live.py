@@ -70,7 +70,7 @@ def _torch(module: Any, examples: Any, shapes: Shapes, progress: Progress) -> Or
         progress(Note(f"{name} is in training mode, and is compiled as it runs after eval()."))
     with _evaluating(module):
         if isinstance(module, torch.jit.ScriptModule):
-            torch.jit.save(module, content := io.BytesIO())
+            torch.jit._serialization.save(module, content := io.BytesIO())
             key = hashlib.sha256(content.getvalue()).hexdigest()[:32]
             path = _stored("model.pt", key, lambda path: path.write_bytes(content.getvalue()))
             return Origin("torchscript", name, str(path), path)

@@ -27,7 +27,7 @@ _NEEDS = {"tensorflow": ("tensorflow", "tf2onnx"), "hf": ("transformers",)}
 _PICKLE, _HDF5 = re.compile(rb"\x80[\x02-\x05]"), b"\x89HDF"
 _ONLY_WEIGHTS = """{} holds weights or a pickled module, and tvmbench never unpickles one.
 Pass module.py:factory, a function that builds the model and loads this file; or save the model with
-torch.export.save or torch.jit.save."""
+torch.export.save."""
 
 
 @dataclass(frozen=True)

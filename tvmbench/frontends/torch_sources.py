@@ -166,7 +166,8 @@ def _exported(origin: Origin) -> Opened:
 
 
 def _torchscript(origin: Origin) -> Opened:
-    module = torch.jit.load(origin.path, map_location="cpu").eval()
+    """PyTorch 2.16 still reads these files, though `torch.jit.load` is gone."""
+    module = torch.jit._serialization.load(origin.path, map_location="cpu").eval()
     return Opened(module, module)
 
 
