@@ -22,6 +22,12 @@ def backward_rounding(level: int) -> int:
     return max(level - 1, 0)
 
 
+def pad_to(array: np.ndarray, multiple: int) -> np.ndarray:
+    """With zeros at the end of the last axis."""
+    missing = -array.shape[-1] % multiple
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array
+
+
 @dataclass(frozen=True)
 class Cost:
     """Estimated cycles of the busiest core or multiprocessor, by what they are spent on."""

@@ -21,7 +21,7 @@ from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
 from tvmbench.kernels.cpu.reduction import as_lines, by_step, depth_of, walk, window_loops
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Template
+from tvmbench.kernels.template import Cost, Template, pad_to
 from tvmbench.workloads import NO_PADDING, Conv, Dense, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Direct(Template):
         conv = as_lines(work)
         weights, bias = constants
         panels = self._panels(conv, cpu)
-        yield gemm.pad_to(gemm.pad_to(bias.reshape(conv.groups, -1), cpu.lanes).ravel(), LINE)
+        yield pad_to(pad_to(bias.reshape(conv.groups, -1), cpu.lanes).ravel(), LINE)
         for group in by_step(conv, weights, self.chunks):
             yield from gemm.pack_panels(group, panels)
 

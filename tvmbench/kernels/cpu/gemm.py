@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tvmbench.devices.cpu import Cpu
-from tvmbench.integers import ceil_div, round_up
+from tvmbench.integers import ceil_div
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, share
+from tvmbench.kernels.template import pad_to
 
 if TYPE_CHECKING:
     from tvmbench.kernels.cpu.code import Code, Pointer
@@ -180,9 +181,3 @@ def each_panel_row(
                 for width in panels.sizes(code, panel):
                     for row in code.loop(bands.start(band), bands.start(band + 1), name="row"):
                         yield row, column, width
-
-
-def pad_to(array: np.ndarray, multiple: int) -> np.ndarray:
-    """Pad the last axis with zeros."""
-    missing = round_up(array.shape[-1], multiple) - array.shape[-1]
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array

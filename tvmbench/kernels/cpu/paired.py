@@ -22,7 +22,7 @@ from tvmbench.kernels.cpu.padding import padded_image
 from tvmbench.kernels.cpu.pieces import LINE, Pieces
 from tvmbench.kernels.cpu.reduction import as_lines, by_step, depth_of, walk, window_loops
 from tvmbench.kernels.cpu.tail import Output
-from tvmbench.kernels.template import Cost, Template
+from tvmbench.kernels.template import Cost, Template, pad_to
 from tvmbench.workloads import NO_PADDING, Conv, Dense, Kernel, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class Paired(Template):
         matrix = by_step(conv, weights).reshape(-1, conv.filters)
         factors, packed = pairs.Depth(len(matrix)).pack(matrix)
         pieces = (
-            gemm.pad_to(bias, LINE),
+            pad_to(bias, LINE),
             factors,
             *gemm.pack_panels(packed, self._panels(conv, cpu)),
         )

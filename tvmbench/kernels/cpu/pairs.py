@@ -25,7 +25,7 @@ from tvmbench.devices.cpu import Cpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.cpu import estimate, gemm
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
-from tvmbench.kernels.template import Cost
+from tvmbench.kernels.template import Cost, pad_to
 from tvmbench.workloads import Conv, Dense
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Depth:
         values /= np.where(factors != 0, factors, inf)[..., None]
         even, odd = packed[..., 2::2, :], packed[..., 3::2, :]
         packed[..., 0, :] = -np.einsum("...kn,...kn->...n", even, odd)
-        return gemm.pad_to(factors, LINE), packed
+        return pad_to(factors, LINE), packed
 
     def weigh(
         self, code: Code, source: Pointer, factors: Pointer, target: Pointer, cpu: Cpu

@@ -23,7 +23,7 @@ from tvmbench.kernels.cpu.patches import Transformer
 from tvmbench.kernels.cpu.pieces import LINE, Pieces, odd_lines
 from tvmbench.kernels.cpu.tail import Output
 from tvmbench.kernels.patches import Patches, suits_winograd
-from tvmbench.kernels.template import Cost, Template
+from tvmbench.kernels.template import Cost, Template, pad_to
 from tvmbench.workloads import Conv, Kernel, Workload, itemsize
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Winograd(Template):
             np.tensordot(both_axes, panel, 1).astype(np.float32)
             for panel in gemm.pack_panels(taps, self._panels(patches.conv, cpu))
         )
-        yield gemm.pad_to(bias, LINE).view(work.dtype)
+        yield pad_to(bias, LINE).view(work.dtype)
         yield from (piece.view(work.dtype) for piece in self._arrange(panels, cpu))
 
     def _arrange(self, panels: Iterator[np.ndarray], cpu: Cpu) -> Iterator[np.ndarray]:

@@ -16,7 +16,7 @@ from tvmbench.kernels.gpu.gemm import Gemm
 from tvmbench.kernels.gpu.rows import GROUP, Output, Rows, pad_groups
 from tvmbench.kernels.gpu.sides import Matrix, Side, Windows
 from tvmbench.kernels.gpu.tiling import Product, Tiling, tilings
-from tvmbench.kernels.template import Cost, Template
+from tvmbench.kernels.template import Cost, Template, pad_to
 from tvmbench.workloads import BatchMatmul, Conv, Dense, Kernel, Workload
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def packed_size(product: Product) -> int:
 
 def pack(weights: np.ndarray) -> np.ndarray:
     """Of the shape [batch][column][depth], or a part of that."""
-    return pad_groups(weights, _DEPTH_MULTIPLE)
+    return pad_to(weights, _DEPTH_MULTIPLE)
 
 
 def packed_side(launches: Launches, product: Product) -> Side:

@@ -13,6 +13,7 @@ from tvmbench.devices.gpu import Gpu
 from tvmbench.integers import ceil_div, round_up
 from tvmbench.kernels.activations import activate
 from tvmbench.kernels.gpu import estimate
+from tvmbench.kernels.template import pad_to
 from tvmbench.workloads import Kernel
 
 if TYPE_CHECKING:
@@ -119,10 +120,8 @@ class Output:
         return Rows.of(self.kernel, index, self.parts, self.width)
 
 
-def pad_groups(rows: np.ndarray, multiple: int = GROUP) -> np.ndarray:
-    """With zeros at the end of the last axis, up to a multiple."""
-    missing = -rows.shape[-1] % multiple
-    return np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, missing)]) if missing else rows
+def pad_groups(rows: np.ndarray) -> np.ndarray:
+    return pad_to(rows, GROUP)
 
 
 def each_item(launches: Launches, stage: str, items: int, gpu: Gpu) -> Iterator[tuple[Code, Expr]]:
