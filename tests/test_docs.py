@@ -111,6 +111,7 @@ def desk(tmp_path_factory):
     np.savez(folder / "real.npz", pixels=np.ones((1, 3, 480, 640), np.float32))
     cli_json("compile", model, "-o", folder / "model.tvmb", env=environment)
     cli_json("compare", model, "--engines", "tvm,ort", "--repeat", 8, env=environment)
+    cli_json("tune", "resnet-56", "--target", "cpu", "--trials", 4, env=environment)
     for name in ("laptop", "server", "runs", "new", "old", "outputs"):
         shutil.copytree(folder / "home/results", folder / name)
     (folder / "models/onnx").mkdir(parents=True)

@@ -11,6 +11,7 @@ from random import Random
 
 import numpy as np
 import pytest
+from hypothesis import settings
 from mutations import mutated
 from test_log_exchange import ansor, autotvm, old_autotvm
 from test_logs import CPU, KERNEL, LINES, A, read, record
@@ -150,7 +151,7 @@ def write(tmp_path):
 )
 def test_a_damaged_file_is_read_or_refused(write, name, sample, damage, use):
     random, used = Random(0), 0
-    for _ in range(25):
+    for _ in range(settings.default.max_examples * 2 // 3):
         with suppress(InputError):
             use(write(name, damage(sample, random)))
             used += 1
