@@ -30,6 +30,7 @@ GPU_TEMPLATES = [name for name in WORKLOADS if name.startswith("gpu_")]
 QUICKLY = ("--repeat", 2, "--warmup", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", GPU_TEMPLATES)
 # A driver compiles each example, so there are few, and a failure is not shrunk.
 @settings(max_examples=settings.default.max_examples // 10, phases=[Phase.generate])
@@ -41,6 +42,7 @@ def test_template_matches_reference(gpu_rig, template, data):
     assert gpu_rig.error(kernel, schedule) <= limits(kernel.work.dtype).kernel
 
 
+@pytest.mark.slow
 def test_a_reduction_shared_among_threads_and_blocks(gpu_rig):
     gpu = replace(gpu_rig.device, units=132)
     window = {"kernel": (3, 3), "stride": (2, 2), "padding": (1, 1, 1, 1)}
@@ -52,6 +54,7 @@ def test_a_reduction_shared_among_threads_and_blocks(gpu_rig):
         assert gpu_rig.error(kernel, schedule) <= limits(dtype).kernel
 
 
+@pytest.mark.release_with("nvptx-interpreted")
 @pytest.mark.slow
 def test_a_network_is_tuned_timed_and_labelled(any_rig, tmp_path, home):
     path, device = small_cnn(tmp_path / "model.onnx"), any_rig.device
@@ -83,6 +86,7 @@ print(json.dumps([spec.name for spec in model.outputs]))
 """
 
 
+@pytest.mark.release_with("nvptx-interpreted")
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_compiled_file_runs_on_new_inputs_with_nothing_else(any_rig, dtype, tmp_path, home):
@@ -134,6 +138,7 @@ def test_operators_with_no_template(gpu_rig, tmp_path):
     assert made.rel_error <= limits("float32").network
 
 
+@pytest.mark.release_with("nvptx-interpreted")
 @pytest.mark.slow
 def test_a_transformer_with_token_ids_and_a_mask(any_rig, tmp_path):
     path, file = small_transformer(tmp_path / "model.onnx"), tmp_path / "model.tvmb"
