@@ -54,6 +54,7 @@ def test_a_reduction_shared_among_threads_and_blocks(gpu_rig):
         assert gpu_rig.error(kernel, schedule) <= limits(dtype).kernel
 
 
+@pytest.mark.pitfall("Tuned records were silently not applied")
 @pytest.mark.release_with("nvptx-interpreted")
 @pytest.mark.slow
 def test_a_network_is_tuned_timed_and_labelled(any_rig, tmp_path, home):
@@ -86,6 +87,7 @@ print(json.dumps([spec.name for spec in model.outputs]))
 """
 
 
+@pytest.mark.pitfall("Vulkan lacked float16, and ROCm failed deep inside LLVM")
 @pytest.mark.release_with("nvptx-interpreted")
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -116,6 +118,7 @@ def test_a_compiled_file_runs_on_new_inputs_with_nothing_else(any_rig, dtype, tm
     assert (row["status"], row["dtype"], row["target"]) == ("ok", dtype, any_rig.target)
 
 
+@pytest.mark.pitfall("Untuned GPU kernels had no threads bound")
 @pytest.mark.slow
 def test_operators_with_no_template(gpu_rig, tmp_path):
     """Reductions across threads, maths, and a kernel that reads and writes slices of one tensor."""

@@ -69,6 +69,7 @@ def require(lacking):
     return check
 
 
+@pytest.mark.pitfall("A tuned OpenCL kernel had an illegal work-group size")
 @given(work=st.one_of(*(WORKLOADS[name] for name in GPU_TEMPLATES)), gpu=gpus, half=st.booleans())
 def test_every_workload_has_schedules_and_all_are_within_the_limits(work, gpu, half):
     schedules = catalog.ranked(replace(work, dtype="float16") if half else work, gpu)
@@ -102,6 +103,7 @@ def test_attention_whose_scores_outgrow_a_buffer_is_refused():
         build(Kernel(work), catalog.ranked(work, H100)[0], H100)
 
 
+@pytest.mark.pitfall("The database returned another target's record")
 def test_a_log_cannot_carry_a_template_to_the_other_kind_of_device(cpu):
     for device, other in ((cpu, H100), (H100, cpu)):
         schedule = catalog.ranked(DEEP, device)[0]
