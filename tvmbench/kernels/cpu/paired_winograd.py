@@ -49,7 +49,8 @@ class PairedWinograd(Winograd):
     def _product_cost(self, multiply: estimate.Product, cpu: Cpu) -> Cost:
         strips = multiply.width / cpu.lanes if pairs.is_narrow(cpu) else 1
         narrow = replace(multiply, width=multiply.width / strips, runs=multiply.runs * strips)
-        return pairs.cost(narrow, multiply.thread_rows * multiply.runs, cpu)
+        # Wide tiles gain a tenth on a kernel alone, and lose it again inside a network.
+        return pairs.cost(narrow, multiply.thread_rows * multiply.runs, cpu, pairs.is_narrow(cpu))
 
     def _point_size(self, channels: int, filters: int) -> int:
         depth = pairs.Depth(channels)

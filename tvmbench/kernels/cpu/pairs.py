@@ -84,7 +84,8 @@ def tile_shapes(rows: int, depth: int, columns: int, cpu: Cpu) -> list[tuple[int
     return sorted(shapes)
 
 
-def cost(multiply: estimate.Product, prepared_rows: float, cpu: Cpu) -> Cost:
+def cost(multiply: estimate.Product, prepared_rows: float, cpu: Cpu, gains: bool = True) -> Cost:
+    """Unless it `gains`, a step counts as much as a plain one."""
     rows, vectors = multiply.rows, multiply.width / cpu.lanes
     step = max(rows * _NARROW_STEP, _LEAST_NARROW_STEP)
     if not is_narrow(cpu):
@@ -95,7 +96,7 @@ def cost(multiply: estimate.Product, prepared_rows: float, cpu: Cpu) -> Cost:
     overhead += multiply.tiles * (rows * vectors * _SCALE_BACK + steps * _ASK * multiply.prefetch)
     weights = blocking.thread_panels * multiply.runs * steps * multiply.width
     stalls = 0 if multiply.prefetch else weights * _UNASKED
-    return multiply.cost(cpu, step) + Cost(0, overhead, stalls=stalls)
+    return multiply.cost(cpu, step if gains else None) + Cost(0, overhead, stalls=stalls)
 
 
 @dataclass(frozen=True)
